@@ -1,0 +1,1 @@
+"""Recipes: each `get_config()` is a few lines over `base`."""

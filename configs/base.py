@@ -1,0 +1,69 @@
+"""Every config key, with its default. Override any of them with --config.KEY=VALUE."""
+
+import dataclasses
+
+from ml_collections import ConfigDict, config_dict
+
+from diffnat_jax.diffusion import PROCESSES
+
+
+def get_config() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0
+
+    config.data = data = ConfigDict()
+    data.source = ""  # a folder, a zip, a Parquet file, tfds:NAME[:SPLIT] or hf:NAME[:SPLIT]
+    data.eval_source = ""  # what eval.py compares with; data.source if empty
+    data.resolution = 64  # images are cropped to their central square, then resized
+    data.flip = True
+
+    config.model = model = ConfigDict()
+    model.style = "ddpm"  # or "adm": scale-shift conditioning, and residual blocks that resample
+    model.width = 128
+    model.multipliers = (1, 2, 2, 2)  # of the width, for each level; each halves the image
+    model.blocks = 2  # for each level
+    model.attention_at = (16,)  # the sides of the feature maps that get attention
+    model.head_width = 0  # 0 is one head
+    model.groups = config_dict.placeholder(int)  # of GroupNorm; 32, or fewer in a narrow model
+    model.dropout = 0.1
+    model.init_from = ""  # a run, diffusers folder or hub name to fine-tune
+
+    # Each process has its own keys, such as process.isotropic.prediction: see docs/processes.md.
+    config.process = ConfigDict(
+        {name: dataclasses.asdict(kind()) for name, kind in PROCESSES.items()}
+    )
+    config.process.name = "isotropic"
+
+    config.kc = kc = ConfigDict()
+    kc.weight = config_dict.placeholder(float)  # 2e-4 where the process admits KC; 0 turns it off
+    kc.fade = True  # weigh each example by its share of signal, ᾱ
+    kc.approximation = False  # count the approximation bands too
+
+    config.optimizer = optimizer = ConfigDict()  # AdamW
+    optimizer.learning_rate = 2e-4
+    optimizer.warmup_steps = 500
+    optimizer.beta1 = 0.9
+    optimizer.beta2 = 0.999
+    optimizer.weight_decay = 0.0
+    optimizer.clip_norm = 1.0  # 0 turns clipping off
+    optimizer.ema_decay = 0.9999  # at most: until then, the average spans a ninth of the run
+
+    config.train = train = ConfigDict()
+    train.steps = 200_000
+    train.batch_size = 64  # over all devices and hosts
+    train.accumulate = 1  # splits the batch into this many passes, to save memory
+    train.remat = False  # recomputes each block's activations, to save memory
+    train.dtype = "auto"  # bfloat16 on an accelerator, float32 on a CPU
+    train.log_every = 100
+    train.preview_every = 2_000  # 0 turns the sample grids off
+    train.checkpoint_every = 10_000
+    train.keep_checkpoints = 0  # the newest that many; 0 keeps all
+
+    config.sample = ConfigDict()  # left unset, these are the process's own
+    config.sample.sampler = config_dict.placeholder(str)
+    config.sample.steps = config_dict.placeholder(int)
+
+    config.eval = ConfigDict()
+    config.eval.num = 10_000  # samples that eval.py draws
+
+    return config.lock()

@@ -1,0 +1,14 @@
+"""CelebA at 128², with the KC loss."""
+
+from ml_collections import ConfigDict
+
+from diffnat_jax.configs import base
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.data.source = "tfds:celeb_a"
+    config.data.resolution = 128
+    config.model.multipliers = (1, 1, 2, 3, 4)
+    config.optimizer.learning_rate = 1e-4
+    return config

@@ -1,0 +1,16 @@
+"""CIFAR-10 with the KC loss, and the UNet and process of google/ddpm-cifar10-32."""
+
+from ml_collections import ConfigDict
+
+from diffnat_jax.configs import base
+
+
+def get_config() -> ConfigDict:
+    config = base.get_config()
+    config.data.source = "tfds:cifar10"
+    config.data.resolution = 32
+    config.process.isotropic.prediction = "noise"
+    config.train.batch_size = 128
+    config.train.steps = 800_000
+    config.train.checkpoint_every = 25_000
+    return config

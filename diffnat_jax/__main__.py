@@ -1,0 +1,3 @@
+from diffnat_jax.cli import main
+
+main()

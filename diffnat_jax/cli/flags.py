@@ -1,0 +1,56 @@
+"""Flags that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+MODEL_HELP = "a run directory, a diffusers folder or a hub name"
+IMAGES_HELP = "a folder, a zip, one image, a Parquet file, tfds:NAME or hf:NAME"
+
+
+def command(commands: Any, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+    """Adds a command that is named and described by its function."""
+    parser = commands.add_parser(
+        run.__name__.rstrip("_"), help=run.__doc__, description=run.__doc__, allow_abbrev=False
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--step", type=positive, help="a run's checkpoint (default: the last)")
+
+
+def add_output(parser: argparse.ArgumentParser, metavar: str, required: bool = True) -> None:
+    parser.add_argument("--out", metavar=metavar, required=required)
+    parser.add_argument("--overwrite", action="store_true", help="replace files that are there")
+
+
+def add_batch_size(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--batch-size", type=positive, help="over all devices; changes no result")
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--steps", type=positive, help="sampling steps (default: the model's)")
+    parser.add_argument("--sampler", help="dpmpp_2m, ddim, euler, heun or ancestral")
+    add_batch_size(parser)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("several hosts (run the command on each)")
+    group.add_argument("--distributed", action="store_true", help="on a TPU pod, Slurm or MPI")
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="elsewhere: host 0's address")
+    group.add_argument("--num-hosts", type=positive, help="with --coordinator")
+    group.add_argument("--host-index", type=int, help="with --coordinator; from 0")

@@ -1,0 +1,29 @@
+"""Training batches. Which images a step sees depends on the seed and the step alone."""
+
+from typing import Any, NamedTuple
+
+import grain
+import numpy as np
+
+from diffnat_jax import parallel
+
+_PREFETCH = 4
+
+
+class Batch(NamedTuple):
+    pixels: Any  # uint8 [n, H, W, 3]
+    index: Any  # [n]: each example's place in the global batch, which seeds its randomness
+
+
+def training_batches(
+    pixels: np.ndarray, batch_size: int, seed: int, first_step: int
+) -> grain.DatasetIterator:
+    """This host's part of every batch from `first_step` on, already on the devices."""
+    rows = np.arange(batch_size, dtype=np.int32)[parallel.host_rows(batch_size)]
+    order = grain.MapDataset.range(len(pixels)).shuffle(seed).repeat().batch(batch_size)
+    # Grain deals out positions only, so that a batch is one copy out of the mapped file.
+    batches = order[first_step:].map(
+        lambda chosen: parallel.shard(Batch(np.asarray(pixels[chosen[rows]]), rows))
+    )
+    options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=_PREFETCH)
+    return iter(batches.to_iter_dataset(options))

@@ -1,0 +1,53 @@
+"""From the text that names a source to the source."""
+
+import os
+
+from diffnat_jax import files
+from diffnat_jax.data import demo, folders, parquet, tfds
+from diffnat_jax.data.source import Source
+from diffnat_jax.errors import require
+
+DEMO = "skimage:photos"
+_FORMS = f"a folder, a zip, a Parquet file, tfds:NAME[:SPLIT], hf:NAME[:SPLIT] or {DEMO}"
+
+
+def _parse(text: str) -> tuple[str, str, str]:
+    """(scheme, name, split). A path has no scheme."""
+    scheme, _, rest = text.partition(":")
+    if scheme not in ("tfds", "hf"):
+        return "", text, ""
+    name, _, split = rest.partition(":")
+    if scheme == "tfds" and split[:1].isdigit():  # TFDS's own NAME:VERSION
+        version, _, split = split.partition(":")
+        name = f"{name}:{version}"
+    return scheme, name, split
+
+
+def absolute(text: str) -> str:
+    """The same source, named so that it opens from any working directory."""
+    scheme, name, _ = _parse(text)
+    if scheme == "hf" and files.locate(name).is_dir():
+        return text.replace(f"hf:{name}", f"hf:{files.locate(name)}", 1)
+    return text if scheme or text in ("", DEMO) else os.fspath(files.locate(text))
+
+
+def open_source(text: str) -> Source:
+    require(text, f"No images were named. Set --config.data.source to {_FORMS}.")
+    if text == DEMO:
+        return demo.from_skimage(text)
+    scheme, name, split = _parse(text)
+    if scheme:
+        return (tfds.from_tfds if scheme == "tfds" else parquet.from_dataset)(text, name, split)
+
+    path = files.locate(text)
+    require(path.exists(), f"{path} does not exist. A source of images is {_FORMS}.")
+    if path.is_dir():
+        names = list(folders.walk(path))
+        if any(name.endswith(".parquet") for name in names) and not folders.image_names(names):
+            return parquet.from_dataset(text, text, "")
+        return folders.from_files(text, path, names)
+    if path.suffix.lower() == ".zip":
+        return folders.from_zip(text, path)
+    if path.suffix.lower() == ".parquet":
+        return parquet.from_tables(text, [path])
+    return folders.from_files(text, path.parent, [path.name])

@@ -1,0 +1,84 @@
+"""Paths that may be local or in a bucket, the cache folder, and writes that cannot tear."""
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from diffnat_jax.errors import UserError, require
+
+PathLike = str | os.PathLike[str]
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def locate(path: PathLike) -> epath.Path:
+    """An absolute path; the shell does not expand `~` after `--flag=`."""
+    return epath.Path(path if is_remote(path) else Path(path).expanduser().resolve())
+
+
+def cache_dir(name: str) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "diffnat_jax"
+    folder = Path(os.environ.get("DIFFNAT_CACHE") or default).expanduser() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def digest(*parts: Any) -> str:
+    """A short key for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[epath.Path]:
+    """Yields a scratch path that becomes `path` only if the block completes."""
+    target = epath.Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{uuid.uuid4().hex}.{target.name}")
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: PathLike, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def visible_entries(folder: epath.Path) -> list[str]:
+    """Names in a folder that may not exist, without hidden ones."""
+    entries = folder.iterdir() if folder.exists() else ()
+    return sorted(entry.name for entry in entries if not entry.name.startswith("."))
+
+
+def claim(folder: PathLike, names: Iterable[str], overwrite: bool) -> epath.Path:
+    """The folder, once it is clear that writing these names there destroys nothing unasked."""
+    path = locate(folder)
+    require(path.is_dir() or not path.exists(), f"{path} is a file, not a folder.")
+    clashes = [] if overwrite else [name for name in names if (path / name).exists()]
+    if clashes:
+        more = f" and {len(clashes) - 1} more" if len(clashes) > 1 else ""
+        raise UserError(
+            f"{path} already has {clashes[0]}{more}. Choose another --out, or pass --overwrite."
+        )
+    return path
+
+
+def claim_file(file: PathLike, overwrite: bool) -> epath.Path:
+    path = locate(file)
+    require(not path.is_dir(), f"{path} is a folder; --out names a file.")
+    return claim(path.parent, [path.name], overwrite) / path.name

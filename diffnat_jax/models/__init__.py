@@ -1,0 +1,1 @@
+"""Networks, and their weights in the formats of diffusers and transformers."""

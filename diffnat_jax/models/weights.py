@@ -1,0 +1,55 @@
+"""Parameters to and from PyTorch's layout, by one reversible rule.
+
+A parameter's path joined by dots is its PyTorch name, with `kernel` and `scale` called `weight`.
+Kernels are transposed: HWIO to OIHW, and [in, out] to [out, in].
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from flax import traverse_util
+
+from diffnat_jax.errors import require
+
+Tensors = Mapping[str, np.ndarray]
+
+_TO_TORCH_AXES = {2: (1, 0), 4: (3, 2, 0, 1)}
+
+
+def _torch_form(path: tuple[str, ...], rank: int) -> tuple[str, tuple[int, ...]]:
+    """A parameter's PyTorch name, and the transposition that gives its PyTorch layout."""
+    leaf = "weight" if path[-1] in ("kernel", "scale") else path[-1]
+    axes = _TO_TORCH_AXES[rank] if path[-1] == "kernel" else tuple(range(rank))
+    return ".".join((*path[:-1], leaf)), axes
+
+
+def to_torch(params: Any) -> dict[str, np.ndarray]:
+    tensors = {}
+    for path, value in traverse_util.flatten_dict(params).items():
+        name, axes = _torch_form(path, value.ndim)
+        tensors[name] = np.ascontiguousarray(np.transpose(value, axes))
+    return tensors
+
+
+def from_torch(tensors: Tensors, shapes: Any, source: str) -> Any:
+    """Float32 parameters with the structure of `shapes`. Tensors that it lacks are ignored."""
+    params = {}
+    for path, wanted in traverse_util.flatten_dict(shapes).items():
+        name, axes = _torch_form(path, wanted.ndim)
+        require(name in tensors, f"{source} has no tensor {name}; it is not the expected model.")
+        shape = tuple(wanted.shape[axis] for axis in axes)
+        require(
+            tensors[name].shape == shape,
+            f"{source}: {name} has the shape {tensors[name].shape}, but {shape} is needed.",
+        )
+        params[path] = np.ascontiguousarray(tensors[name].transpose(np.argsort(axes)), np.float32)
+    return traverse_util.unflatten_dict(params)
+
+
+def renamed(tensors: Tensors, replacements: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """Applies each substring replacement, in order, to every name."""
+    result = dict(tensors)
+    for old, new in replacements.items():
+        result = {name.replace(old, new): value for name, value in result.items()}
+    return result

@@ -1,0 +1,1 @@
+"""Wavelet operators, sub-band kurtosis and the kurtosis concentration (KC) loss."""

@@ -1,0 +1,119 @@
+"""Excess kurtosis of wavelet sub-bands, and its spread (DiffNat, equation 6)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from diffnat_jax.errors import require
+from diffnat_jax.naturalness.wavelets import WAVELETS, AxisOperator, axis_operator
+
+# (filter down the rows, filter along the columns) for PyWavelets' cH, cV, cD and cA.
+_BANDS = ((1, 0), (0, 1), (1, 1), (0, 0))
+# Relative to the image's variance: above float32's rounding noise, far below a photo's bands.
+_VARIANCE_FLOOR = 1e-12
+# Coefficients of one band in flight. A CPU wants them in its cache, an accelerator wants many.
+_CHUNK_COEFFICIENTS = {"cpu": 2**19, "accelerator": 2**26}
+
+_einsum = functools.partial(jnp.einsum, precision="highest")
+
+
+def _standardised(images: ArrayLike) -> Array:
+    """`[B, H, C, W]` of zero mean and unit variance, which kurtosis does not see."""
+    x = jnp.asarray(images, jnp.float32)
+    require(
+        x.ndim == 4 and x.shape[-1] <= 4 and 0 not in x.shape[1:],
+        f"Images must be [batch, height, width, channels] with up to 4 channels, not {x.shape}.",
+    )
+    x = x.swapaxes(2, 3)
+    x -= jax.lax.stop_gradient(x.mean((1, 2, 3), keepdims=True))
+    variance = jax.lax.stop_gradient(jnp.mean(x**2, (1, 2, 3), keepdims=True))
+    return x * jax.lax.rsqrt(variance + _VARIANCE_FLOOR)
+
+
+def _image_kurtosis(image: Array, wavelets: Any, bands: int) -> Array:
+    """`[wavelets, bands]` for one standardised image, with its channels pooled."""
+    rows: AxisOperator = axis_operator(image.shape[0]).select(wavelets)
+    columns: AxisOperator = axis_operator(image.shape[2]).select(wavelets)
+    # A band's mean is linear in the image, so one pass gives centred moments.
+    means = _einsum("kih,hw,kjw->ijk", rows.average, image.mean(1), columns.average)
+
+    def power_sums(patch: Array, row_valid: Array, column_valid: Array) -> Array:
+        halves = [_einsum("kyh,hcw->kycw", rows.matrices[:, i], patch) for i in (0, 1)]
+        valid = row_valid[:, :, None, None] * column_valid[:, None, None, :]
+        sums = []
+        for i, j in _BANDS[:bands]:
+            band = _einsum("kycw,kxw->kycx", halves[i], columns.matrices[:, j])
+            squares = ((band - means[i, j][:, None, None, None]) * valid) ** 2
+            sums.append(jnp.stack([squares.sum((1, 2, 3)), (squares**2).sum((1, 2, 3))]))
+        return jnp.stack(sums, axis=-1)
+
+    @jax.checkpoint
+    def tile_sums(tile: Array) -> Array:
+        row, column = tile
+        patch = image[jnp.asarray(rows.windows)[row]][:, :, jnp.asarray(columns.windows)[column]]
+        return power_sums(patch, rows.valid[:, row], columns.valid[:, column])
+
+    tiles = np.array(list(np.ndindex(len(rows.windows), len(columns.windows))))
+    if len(tiles) == 1:
+        sums = power_sums(image, rows.valid[:, 0], columns.valid[:, 0])
+    else:
+        sums = jax.lax.map(tile_sums, tiles).sum(0)
+
+    count = rows.valid.sum((1, 2)) * columns.valid.sum((1, 2)) * image.shape[1]
+    second, fourth = sums / count[:, None]
+    variance = second + _VARIANCE_FLOOR
+    # Dividing by the squared variance would underflow in a flat image's gradient.
+    return fourth / variance / variance - 3
+
+
+def _map_images(function: Callable[..., Array], wavelets: int, x: Array, *more: Array) -> Array:
+    """`vmap`, a chunk of images at a time."""
+    outputs = [axis_operator(side).matrices.shape[2] for side in (x.shape[1], x.shape[3])]
+    budget = _CHUNK_COEFFICIENTS.get(jax.default_backend(), _CHUNK_COEFFICIENTS["accelerator"])
+    fitting = max(1, budget // (wavelets * outputs[0] * outputs[1] * x.shape[2]))
+    if fitting >= len(x):
+        return jax.vmap(function)(x, *more)
+    # A divisor of the batch, because a remainder would be compiled a second time.
+    chunk = max(size for size in range(1, fitting + 1) if len(x) % size == 0)
+    recomputed = jax.checkpoint(lambda arguments: function(*arguments))
+    return jax.lax.map(recomputed, (x, *more), batch_size=chunk if chunk > 1 else None)
+
+
+def _all_bands(x: Array, approximation: bool) -> Array:
+    one_image = functools.partial(_image_kurtosis, wavelets=slice(None), bands=3 + approximation)
+    return _map_images(one_image, WAVELETS, x)
+
+
+@functools.partial(jax.jit, static_argnames="approximation")
+def subband_kurtosis(images: ArrayLike, approximation: bool = False) -> Array:
+    """Excess kurtosis `[batch, 27, 3]`: db1 to db27 by PyWavelets' cH, cV and cD.
+
+    `images` is `[batch, height, width, channels]`, of any dtype and range. `approximation` adds
+    cA as a fourth band. A band without variance gives -3.
+    """
+    return _all_bands(_standardised(images), approximation)
+
+
+@functools.partial(jax.jit, static_argnames="approximation")
+def kurtosis_spread(images: ArrayLike, approximation: bool = False) -> Array:
+    """The largest minus the smallest sub-band kurtosis, `[batch]`. Differentiable.
+
+    The gradient touches two bands only, so they are found without it and then recomputed.
+    """
+    x = _standardised(images)
+    found = _all_bands(jax.lax.stop_gradient(x), approximation)
+    bands = found.shape[-1]
+    flat = found.reshape(len(x), WAVELETS * bands)
+    extremes = jnp.stack([flat.argmax(1), flat.argmin(1)], axis=1)
+
+    def spread(image: Array, extreme: Array) -> Array:
+        values = _image_kurtosis(image, extreme // bands, bands)
+        return values[0, extreme[0] % bands] - values[1, extreme[1] % bands]
+
+    return _map_images(spread, 2, x, extremes)

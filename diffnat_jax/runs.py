@@ -1,0 +1,134 @@
+"""Training a run, and opening one: where configs, files and objects meet."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+from typing import Any
+
+import jax
+from clu import parameter_overview
+
+from diffnat_jax import build, files, parallel
+from diffnat_jax.data.cache import Dataset, load_dataset
+from diffnat_jax.data.sources import open_source
+from diffnat_jax.errors import require
+from diffnat_jax.tasks import pipelines
+from diffnat_jax.tasks.model import Model
+from diffnat_jax.tasks.task import Weights
+from diffnat_jax.training import checkpoints, loop
+from diffnat_jax.training.run_directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A run directory, opened for reading. A trainer may be writing to it."""
+
+    directory: RunDirectory
+    experiment: build.Experiment
+
+    @classmethod
+    def open(cls, path: files.PathLike) -> "Run":
+        directory = RunDirectory(path)
+        return cls(directory, build.experiment(directory.description()["config"]))
+
+    def steps(self) -> list[int]:
+        steps = checkpoints.saved_steps(self.directory)
+        require(steps, f"{self.directory} has no checkpoint yet.")
+        return steps
+
+    def params(self, step: int | None = None) -> Any:
+        return checkpoints.read_ema(self.directory, self.steps()[-1] if step is None else step)
+
+    def model(self, params: Any) -> Model:
+        prior = self.directory.read_prior()
+        frozen = {} if prior is None else {"prior": prior}
+        return Model(self.experiment.task, Weights(params, frozen), self.experiment.sampling)
+
+
+def load(model: files.PathLike, step: int | None = None) -> Model:
+    """Opens a run directory, a diffusers folder or a hub name.
+
+    A run gives its averaged weights, from the last checkpoint unless `step` names another.
+    """
+    parallel.start()
+    if RunDirectory(model).exists():
+        run = Run.open(model)
+        return run.model(run.params(step))
+    require(step is None, f"{model} is not a run directory, so it has no steps to choose from.")
+    return pipelines.read(os.fspath(model))
+
+
+def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
+    """Trains from the start, or from the last checkpoint in `workdir`."""
+    trainer, directory = experiment.trainer(), RunDirectory(workdir)
+    directory.require_ours()
+    source = open_source(experiment.source)
+    with directory.locked() if parallel.is_main_host() else contextlib.nullcontext():
+        saved = checkpoints.saved_steps(directory)
+        if saved:
+            _require_same_meaning(experiment, Run.open(workdir))
+        dataset = load_dataset(source, experiment.task.size[0])
+        shapes = experiment.task.network.param_shapes()
+        if saved:
+            _require_same_images(dataset, directory)
+            if saved[-1] >= experiment.timetable.steps:
+                log.info(
+                    "%s is already at step %d. Raise train.steps to go on.", workdir, saved[-1]
+                )
+                return
+            log.info("Resuming %s from step %d", workdir, saved[-1])
+            template = jax.eval_shape(trainer.initial_state, shapes)
+            state = checkpoints.read_state(directory, saved[-1], template)
+        else:
+            params = _pretrained(experiment) if experiment.init_from else trainer.initial_params()
+            state = trainer.initial_state(params)
+        log.info("UNet: %.2fM parameters", parameter_overview.count_parameters(shapes) / 1e6)
+
+        parallel.wait_for_hosts("read the run directory")
+        if parallel.is_main_host():
+            directory.describe(experiment.values, dataset.content)
+            if not saved:
+                directory.write_prior(experiment.task.remember(dataset.pixels))
+                overview = parameter_overview.get_parameter_overview(shapes, include_stats=False)
+                files.write_bytes(directory.path / "parameters.txt", f"{overview}\n".encode())
+        parallel.wait_for_hosts("describe the run")
+
+        model = Run(directory, experiment).model(None)
+        loop.train(trainer, experiment.timetable, directory, model, state, dataset.pixels)
+    log.info("Trained to step %d in %s", experiment.timetable.steps, workdir)
+
+
+def _require_same_meaning(experiment: build.Experiment, run: Run) -> None:
+    changes = run.experiment.changes_of_meaning(experiment)
+    listing = "".join(f"\n  {key}: {old!r}, now {new!r}" for key, (old, new) in changes.items())
+    require(
+        not changes,
+        f"{run.directory} was trained with other settings:{listing}\nRestore them to continue it, "
+        "or choose another --workdir.",
+    )
+
+
+def _require_same_images(dataset: Dataset, directory: RunDirectory) -> None:
+    require(
+        dataset.content == directory.description()["data"],
+        f"The images in data.source are not those that {directory} was trained on. Restore them to "
+        f"continue it, or fine-tune in another --workdir with --config.model.init_from={directory}.",
+    )
+
+
+def _pretrained(experiment: build.Experiment) -> Any:
+    model = load(experiment.init_from)
+    ours, theirs = (vars(task.network.architecture) for task in (experiment.task, model.task))
+    listing = ", ".join(
+        f"{key} {theirs[key]} (here {ours[key]})" for key in ours if ours[key] != theirs[key]
+    )
+    require(not listing, f"model.init_from names another architecture: it has {listing}.")
+    if model.task.process != experiment.task.process:
+        log.warning(
+            "%s was trained for %s, and must relearn its output for %s.",
+            *(experiment.init_from, model.task.process, experiment.task.process),
+        )
+    return model.weights.params

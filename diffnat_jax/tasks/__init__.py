@@ -1,0 +1,1 @@
+"""What is trained and generated: a network, a process and their losses, put together."""

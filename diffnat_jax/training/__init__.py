@@ -1,0 +1,1 @@
+"""State, the step, the loop, checkpoints and logs."""

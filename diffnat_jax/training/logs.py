@@ -1,0 +1,79 @@
+"""What a run shows of itself: metrics.jsonl, TensorBoard events and sample grids."""
+
+import contextlib
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from diffnat_jax import files
+from diffnat_jax.data import images
+from diffnat_jax.training.run_directory import RunDirectory
+
+_METRICS = "metrics.jsonl"
+
+
+def read_metrics(run: RunDirectory) -> list[dict[str, Any]]:
+    path = run.path / _METRICS
+    # What follows the last newline is empty, or a line that a crash cut short.
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines if line.strip()]
+
+
+class Logs:
+    """Writes nothing: every host but the first has one of these."""
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        pass
+
+    def preview(self, step: int, samples: np.ndarray) -> None:
+        pass
+
+    def flush(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class FileLogs(Logs):
+    def __init__(self, run: RunDirectory, first_step: int) -> None:
+        """Drops what was logged after `first_step`, since those steps will run again."""
+        from tensorboardX import SummaryWriter
+
+        self._run = run
+        kept = (json.dumps(row) + "\n" for row in read_metrics(run) if row["step"] <= first_step)
+        files.write_bytes(run.local / _METRICS, "".join(kept).encode())
+        self._events = SummaryWriter(str(run.local / "tensorboard"), purge_step=first_step + 1)
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        # JSON has no NaN.
+        row = {name: value if math.isfinite(value) else None for name, value in values.items()}
+        with (self._run.local / _METRICS).open("a") as stream:
+            stream.write(json.dumps({"step": step, **row}) + "\n")
+        for name, value in row.items():
+            if value is not None:
+                self._events.add_scalar(name, value, step)
+
+    def preview(self, step: int, samples: np.ndarray) -> None:
+        sheet = images.grid(samples)
+        images.save_png(self._run.path / "samples" / f"{step:07d}.png", sheet)
+        self._events.add_image("samples", sheet, step, dataformats="HWC")
+
+    def flush(self) -> None:
+        self._events.flush()
+        self._upload()
+
+    def close(self) -> None:
+        # A full disk has already been reported, and must not be reported again from here.
+        with contextlib.suppress(OSError):
+            self._events.close()
+        self._upload()
+
+    def _upload(self) -> None:
+        local = self._run.local
+        if files.is_remote(self._run.path):
+            for path in (local / _METRICS, *(local / "tensorboard").iterdir()):
+                files.write_bytes(self._run.path / path.relative_to(local), path.read_bytes())

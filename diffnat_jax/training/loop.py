@@ -1,0 +1,155 @@
+"""The training loop."""
+
+import contextlib
+import dataclasses
+import logging
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from diffnat_jax import parallel
+from diffnat_jax.data.batches import training_batches
+from diffnat_jax.errors import require
+from diffnat_jax.tasks.model import Model
+from diffnat_jax.training.checkpoints import CheckpointWriter
+from diffnat_jax.training.logs import FileLogs, Logs
+from diffnat_jax.training.run_directory import RunDirectory
+from diffnat_jax.training.step import State, Status, Trainer
+
+log = logging.getLogger(__name__)
+
+_MOST_SKIPPED_IN_A_ROW = 20
+_PREVIEW_IMAGES = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Timetable:
+    steps: int
+    log_every: int
+    checkpoint_every: int
+    preview_every: int  # 0 turns previews off
+    keep_checkpoints: int  # 0 keeps all
+
+
+class Interrupted(Exception):
+    """Training stopped on a signal, after saving."""
+
+    def __init__(self, step: int, signal_number: int) -> None:
+        super().__init__(
+            f"Stopped and saved at step {step}. The same command continues from there."
+        )
+        self.signal_number = signal_number
+
+
+@contextlib.contextmanager
+def _stop_signals() -> Iterator[list[int]]:
+    """Collects SIGTERM and SIGINT, so that the loop can save first. A third Ctrl-C does not wait."""
+    received: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        received.append(number)
+        # Not the second: launchers such as make and uv pass on the terminal's own.
+        if received.count(signal.SIGINT) >= 3:
+            raise KeyboardInterrupt
+
+    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+def _require_stable(status: Status, step: int) -> None:
+    require(
+        int(status.skipped_in_a_row) < _MOST_SKIPPED_IN_A_ROW,
+        f"Training stopped at step {step}: the loss or its gradient was not finite "
+        f"{_MOST_SKIPPED_IN_A_ROW} times in a row. No checkpoint was saved since that began. Try "
+        "--config.train.dtype=float32, or a new run with a lower optimizer.learning_rate or "
+        "kc.weight.",
+    )
+
+
+def train(
+    trainer: Trainer,
+    timetable: Timetable,
+    run: RunDirectory,
+    model: Model,
+    state: State,
+    pixels: np.ndarray,
+) -> None:
+    """Advances `state` to `timetable.steps`. `model` has the frozen weights, and draws previews."""
+    first = logged = int(state.step)
+    frozen = parallel.replicate(model.weights.frozen)
+    empty_window = jax.device_get(trainer.window.empty())
+    state, window = parallel.replicate((state, empty_window))
+    status, since = Status(0, False), time.perf_counter()
+
+    with contextlib.ExitStack() as stack:
+        signals = stack.enter_context(_stop_signals())
+        checkpoints = stack.enter_context(CheckpointWriter(run, timetable.keep_checkpoints))
+        logs = FileLogs(run, first) if parallel.is_main_host() else Logs()
+        stack.callback(logs.close)
+        batches = training_batches(pixels, trainer.batch_size, trainer.seed, first)
+        stack.callback(batches.close)
+        bar = stack.enter_context(_progress_bar(first, timetable.steps))
+
+        for step in range(first + 1, timetable.steps + 1):
+            stop_flag = parallel.on_each_device(np.float32(bool(signals)))
+            earlier = status
+            (state, window), status = trainer.step(
+                (state, window), frozen, (next(batches), stop_flag)
+            )
+            # Waiting for the step before keeps the devices busy and the host one step ahead.
+            earlier = jax.device_get(earlier)
+            _require_stable(earlier, step - 1)
+            # Several hosts must stop at the same step, so they go by the flag that they all saw.
+            stopping = earlier.stop_requested if parallel.host_count() > 1 else bool(signals)
+            last = step == timetable.steps
+            bar.update()
+
+            if last or step % timetable.log_every == 0:
+                values = {name: float(x) for name, x in jax.device_get(window).compute().items()}
+                rate = (step - logged) * trainer.batch_size / (time.perf_counter() - since)
+                skipped = int(state.skipped)
+                values["learning_rate"] = float(trainer.optimization.rate(step - 1 - skipped))
+                logs.scalars(step, values | {"images_per_second": rate, "skipped": skipped})
+                bar.set_postfix_str(
+                    f"{rate:.1f} images/s, loss {values['loss']:.4f}", refresh=False
+                )
+                window, logged, since = parallel.replicate(empty_window), step, time.perf_counter()
+                checkpoints.check()
+
+            if last or stopping or step % timetable.checkpoint_every == 0:
+                _require_stable(status, step)
+                # During a run of bad steps, a save could push out the last good checkpoint.
+                if last or stopping or not int(status.skipped_in_a_row):
+                    logs.flush()
+                    checkpoints.save(step, state)
+            if stopping and not last:
+                raise Interrupted(step, signals[0] if signals else signal.SIGTERM)
+
+            if timetable.preview_every and (last or step % timetable.preview_every == 0):
+                logs.preview(step, model.with_params(state.ema).sample(_PREVIEW_IMAGES))
+
+    if skipped := int(state.skipped):
+        log.warning("%d of %d steps were not finite and were skipped.", skipped, timetable.steps)
+
+
+def _progress_bar(first: int, total: int) -> tqdm:
+    return tqdm(
+        initial=first,
+        total=total,
+        bar_format="{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {remaining} left",
+        disable=not parallel.is_main_host(),
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        maxinterval=60,
+        smoothing=0.05,
+        dynamic_ncols=True,
+    )
