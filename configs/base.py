@@ -39,6 +39,20 @@ def get_config() -> ConfigDict:
     kc.fade = True  # weigh each example by its share of signal, ᾱ
     kc.approximation = False  # count the approximation bands too
 
+    config.lpips = lpips = ConfigDict()  # the paper's rival to KC
+    lpips.weight = 0.0
+    lpips.fade = True
+    lpips.network = "vgg"  # or "alex"
+
+    config.sr = sr = ConfigDict()  # super-resolution
+    sr.scale = 1  # 2, 4 or 8; 1 is unconditional generation
+    sr.downsampling = "bicubic"  # or "area"
+    sr.gain = config_dict.placeholder(float)  # of the residual: 4, or 1 in latents; 0 is none
+
+    config.latent = latent = ConfigDict()
+    latent.autoencoder = ""  # a diffusers AutoencoderKL or VQModel; if empty, work on pixels
+    latent.decoded_share = 0.125  # the least noisy part of a batch is decoded for KC and LPIPS
+
     config.optimizer = optimizer = ConfigDict()  # AdamW
     optimizer.learning_rate = 2e-4
     optimizer.warmup_steps = 500

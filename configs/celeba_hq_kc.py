@@ -1,8 +1,7 @@
 """CelebA-HQ at 256², with the KC loss and the UNet of the DDPM paper."""
 
-from ml_collections import ConfigDict
-
 from diffnat_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -1,8 +1,7 @@
 """CelebA at 128², with the KC loss."""
 
-from ml_collections import ConfigDict
-
 from diffnat_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -1,8 +1,7 @@
 """CIFAR-10 with the KC loss, and the UNet and process of google/ddpm-cifar10-32."""
 
-from ml_collections import ConfigDict
-
 from diffnat_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

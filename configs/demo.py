@@ -1,8 +1,7 @@
 """A few minutes on two CPU cores, on photos that need no download."""
 
-from ml_collections import ConfigDict
-
 from diffnat_jax.configs import base
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -9,16 +9,19 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from diffnat_jax import config as configs
-from diffnat_jax import parallel
+from diffnat_jax import files, parallel
 from diffnat_jax.data import sources
 from diffnat_jax.diffusion import PROCESSES
 from diffnat_jax.diffusion.process import Process
 from diffnat_jax.errors import UserError, require, require_choice
+from diffnat_jax.models import autoencoder, lpips
 from diffnat_jax.models.unet import Architecture, UNet
 from diffnat_jax.naturalness.loss import DEFAULT_WEIGHT
-from diffnat_jax.tasks.image_losses import ImageLoss, KurtosisConcentration
+from diffnat_jax.tasks.codecs import Codec, Latents, Pixels
+from diffnat_jax.tasks.image_losses import ImageLoss, KurtosisConcentration, Perceptual
 from diffnat_jax.tasks.model import Sampling
 from diffnat_jax.tasks.task import Task
+from diffnat_jax.tasks.upscaling import DOWNSAMPLINGS, Upscaling
 from diffnat_jax.training.loop import Timetable
 from diffnat_jax.training.step import Optimization, Trainer
 
@@ -38,6 +41,8 @@ _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("optimizer.beta1", "optimizer.beta2", "optimizer.ema_decay"), (0, 1)),
     "model.head_width": (0, math.inf),
     "model.dropout": (0, 1),
+    **dict.fromkeys(("lpips.weight", "sr.gain"), (0, math.inf)),
+    "sr.scale": (1, math.inf),
 }
 # What may differ when a run continues. The images are compared by content, not by where they lie.
 _FREE_ON_RESUME = (
@@ -76,16 +81,10 @@ class Experiment:
         )
         return Trainer(self.task, self.optimization, self.seed, self.batch_size, self.accumulate)
 
-    def differences(self, other: "Experiment") -> dict[str, tuple[Any, Any]]:
-        """The keys whose values differ, with ours first."""
-        ours, theirs = configs.flatten(self.values), configs.flatten(other.values)
-        return {
-            key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs.get(key, ours[key])
-        }
-
-    def changes_of_meaning(self, other: "Experiment") -> dict[str, tuple[Any, Any]]:
-        changes = self.differences(other).items()
-        return {key: pair for key, pair in changes if not key.startswith(_FREE_ON_RESUME)}
+    def meaning(self) -> dict[str, Any]:
+        """The settings that decide the weights, by dotted key."""
+        flat = configs.flatten(self.values)
+        return {key: value for key, value in flat.items() if not key.startswith(_FREE_ON_RESUME)}
 
 
 def experiment(values: ConfigDict | Mapping[str, Any]) -> Experiment:
@@ -107,7 +106,7 @@ def experiment(values: ConfigDict | Mapping[str, Any]) -> Experiment:
     return Experiment(
         values=stored,
         task=_task(config, process),
-        sampling=Sampling.of(process, config.sample.sampler, config.sample.steps),
+        sampling=Sampling.default(process).changed(process, **config.sample),
         optimization=Optimization(**config.optimizer),
         timetable=Timetable(**timetable),
         seed=config.seed,
@@ -126,6 +125,11 @@ def _fill_in(config: ConfigDict, process: Process) -> None:
         config.kc.weight = DEFAULT_WEIGHT if process.estimates_clean_image else 0.0
     if config.model.groups is None:
         config.model.groups = math.gcd(32, config.model.width // 4, config.model.width)
+    latent = bool(config.latent.autoencoder)
+    if config.sr.gain is None:
+        config.sr.gain = 1.0 if latent else 4.0
+    if latent and (folder := files.locate(config.latent.autoencoder)).is_dir():
+        config.latent.autoencoder = str(folder)
     config.data.source = sources.absolute(config.data.source)
     config.data.eval_source = sources.absolute(config.data.eval_source)
 
@@ -180,6 +184,13 @@ def _image_losses(config: ConfigDict, process: Process) -> dict[str, ImageLoss]:
     losses: dict[str, ImageLoss] = {}
     if config.kc.weight:
         losses["kc"] = KurtosisConcentration(**config.kc)
+    if config.lpips.weight:
+        require_choice("lpips.network", config.lpips.network, lpips.STAGES)
+        least = lpips.LEAST_SIDE[config.lpips.network]
+        require(
+            config.data.resolution >= least, f"The LPIPS loss needs images of {least}² or more."
+        )
+        losses["lpips"] = Perceptual(**config.lpips)
     for name in losses:
         require(
             process.estimates_clean_image,
@@ -190,17 +201,44 @@ def _image_losses(config: ConfigDict, process: Process) -> dict[str, ImageLoss]:
     return losses
 
 
+def _codec(config: ConfigDict, dtype: Any) -> Codec:
+    if not (name := config.latent.autoencoder):
+        return Pixels()
+    require(0 < config.latent.decoded_share <= 1, "latent.decoded_share must be in (0, 1].")
+    return Latents(name, autoencoder.Autoencoder(autoencoder.read_design(name), dtype))
+
+
 def _task(config: ConfigDict, process: Process) -> Task:
-    side = config.data.resolution
-    spec = _architecture(config, side, (3, 3 * process.heads))
-    multiple = spec.size_multiple
+    side, latent, sr = config.data.resolution, bool(config.latent.autoencoder), config.sr
+    require_choice("sr.downsampling", sr.downsampling, DOWNSAMPLINGS)
+    upscaling = Upscaling(**sr) if sr.scale > 1 else None
     require(
-        side % multiple == 0,
-        f"data.resolution is {side}, which the UNet cannot halve {len(spec.widths) - 1} times. Use "
-        f"a multiple of {multiple}, such as --config.data.resolution={-(-side // multiple) * multiple}"
-        ", or fewer model.multipliers.",
+        process.estimates_clean_image or not (upscaling or latent),
+        f"{config.process.name} starts from blurred training photos and sharpens their pixels, so "
+        "it suits neither super-resolution nor latents. Choose another process.name.",
     )
     dtype = parallel.compute_dtype(config.train.dtype)
-    network = UNet(spec, config.model.dropout, dtype, config.train.remat)
-    losses = _image_losses(config, process)
-    return Task(network, process, (side, side), config.data.flip, image_losses=losses)
+    codec = _codec(config, dtype)
+    channels = codec.channels * (2 if upscaling else 1), codec.channels * process.heads
+    spec = _architecture(config, side // codec.factor, channels)
+    multiple = math.lcm(spec.size_multiple * codec.factor, sr.scale)
+    require(
+        side % multiple == 0,
+        f"data.resolution is {side}, but the UNet must halve it {len(spec.widths) - 1} times"
+        + f" after the autoencoder divides it by {codec.factor}" * latent
+        + f", and sr.scale ({sr.scale}) must divide it" * bool(upscaling)
+        + f". Use a multiple of {multiple}, such as --config.data.resolution="
+        f"{-(-side // multiple) * multiple}, or fewer model.multipliers.",
+    )
+    residual = upscaling and sr.gain
+    return Task(
+        network=UNet(spec, config.model.dropout, dtype, config.train.remat),
+        process=process,
+        size=(side, side),
+        flip=config.data.flip,
+        clip=None if latent else 2 * sr.gain if residual else 1.0,
+        codec=codec,
+        upscaling=upscaling,
+        image_losses=_image_losses(config, process),
+        decoded_share=config.latent.decoded_share if latent else 1.0,
+    )

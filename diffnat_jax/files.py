@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,18 @@ def claim(folder: PathLike, names: Iterable[str], overwrite: bool) -> epath.Path
     return path
 
 
-def claim_file(file: PathLike, overwrite: bool) -> epath.Path:
+def claim_file(file: PathLike, overwrite: bool, suffix: str = "") -> epath.Path:
     path = locate(file)
+    require(path.name.lower().endswith(suffix), f"--out must end in {suffix}, unlike {path.name}.")
     require(not path.is_dir(), f"{path} is a folder; --out names a file.")
     return claim(path.parent, [path.name], overwrite) / path.name
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """The fewest last parts that tell these paths apart."""
+    split = [locate(path).parts for path in paths]
+    require(len(set(split)) == len(split), "The same path is named twice.")
+    depth = next(
+        n for n in itertools.count(1) if len({parts[-n:] for parts in split}) == len(split)
+    )
+    return ["/".join(parts[-depth:]) for parts in split]

@@ -85,6 +85,13 @@ def wait_for_hosts(name: str) -> None:
         multihost_utils.sync_global_devices(name)
 
 
+def on_all_hosts(condition: bool) -> bool:
+    """Hosts must take the same branch wherever it decides what the devices run."""
+    if host_count() == 1:
+        return condition
+    return bool(multihost_utils.process_allgather(np.asarray(condition)).all())
+
+
 def host_rows(batch_size: int) -> slice:
     """This host's part of a global batch."""
     size = batch_size // host_count()

@@ -43,9 +43,9 @@ class Run:
         return checkpoints.read_ema(self.directory, self.steps()[-1] if step is None else step)
 
     def model(self, params: Any) -> Model:
-        prior = self.directory.read_prior()
-        frozen = {} if prior is None else {"prior": prior}
-        return Model(self.experiment.task, Weights(params, frozen), self.experiment.sampling)
+        task = self.experiment.task
+        frozen = {"codec": task.codec.load(), "prior": self.directory.read_prior()}
+        return Model(task, Weights(params, frozen), self.experiment.sampling)
 
 
 def load(model: files.PathLike, step: int | None = None) -> Model:
@@ -70,6 +70,7 @@ def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
         saved = checkpoints.saved_steps(directory)
         if saved:
             _require_same_meaning(experiment, Run.open(workdir))
+        for_losses = {name: loss.load() for name, loss in experiment.task.image_losses.items()}
         dataset = load_dataset(source, experiment.task.size[0])
         shapes = experiment.task.network.param_shapes()
         if saved:
@@ -97,13 +98,15 @@ def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
         parallel.wait_for_hosts("describe the run")
 
         model = Run(directory, experiment).model(None)
+        model.weights.frozen.update(for_losses)
         loop.train(trainer, experiment.timetable, directory, model, state, dataset.pixels)
     log.info("Trained to step %d in %s", experiment.timetable.steps, workdir)
 
 
 def _require_same_meaning(experiment: build.Experiment, run: Run) -> None:
-    changes = run.experiment.changes_of_meaning(experiment)
-    listing = "".join(f"\n  {key}: {old!r}, now {new!r}" for key, (old, new) in changes.items())
+    old, new = run.experiment.meaning(), experiment.meaning()
+    changes = [key for key in old if old[key] != new.get(key, old[key])]
+    listing = "".join(f"\n  {key}: {old[key]!r}, now {new[key]!r}" for key in changes)
     require(
         not changes,
         f"{run.directory} was trained with other settings:{listing}\nRestore them to continue it, "

@@ -9,7 +9,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from diffnat_jax.cli import generate, train
+from diffnat_jax.cli import generate, illustrate, measure, train
 from diffnat_jax.errors import UserError, first_line
 
 
@@ -17,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("diffnat", description="Train and evaluate diffusion models.")
     parser.set_defaults(overrides=None, distributed=False, coordinator=None)
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for module in (train, generate):
+    for module in (train, measure, generate, illustrate):
         module.add_commands(commands)
     return parser
 

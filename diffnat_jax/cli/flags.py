@@ -33,15 +33,23 @@ def add_output(parser: argparse.ArgumentParser, metavar: str, required: bool = T
     parser.add_argument("--overwrite", action="store_true", help="replace files that are there")
 
 
-def add_batch_size(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--batch-size", type=positive, help="over all devices; changes no result")
+def names(text: str) -> list[str]:
+    return text.replace(",", " ").lower().split()
+
+
+def add_metrics(parser: argparse.ArgumentParser, about: str, default: Any = None) -> None:
+    parser.add_argument("--metrics", type=names, metavar="a,b", default=default, help=about)
 
 
 def add_sampling(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, help="default: 0")
     parser.add_argument("--steps", type=positive, help="sampling steps (default: the model's)")
     parser.add_argument("--sampler", help="dpmpp_2m, ddim, euler, heun or ancestral")
-    add_batch_size(parser)
+    parser.add_argument("--batch-size", type=positive, help="over all devices; changes no result")
+
+
+def sampling(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {key: getattr(arguments, key) for key in ("seed", "steps", "sampler", "batch_size")}
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

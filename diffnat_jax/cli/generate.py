@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from diffnat_jax.cli import flags
+from diffnat_jax.cli import flags, output
 
 
 def add_commands(commands: Any) -> None:
@@ -15,6 +15,24 @@ def add_commands(commands: Any) -> None:
     flags.add_sampling(parser)
     parser.add_argument("--prompt", help="for a text-conditioned model")
     flags.add_hosts(parser)
+
+    parser = flags.command(commands, upscale)
+    flags.add_model(parser)
+    parser.add_argument("images", metavar="IMAGES", help=flags.IMAGES_HELP)
+    flags.add_output(parser, "DIR")
+    flags.add_sampling(parser)
+
+    parser = flags.command(commands, sdedit)
+    flags.add_model(parser)
+    parser.add_argument("guides", metavar="GUIDES", help=flags.IMAGES_HELP)
+    flags.add_output(parser, "DIR")
+    parser.add_argument("--strength", type=float, default=0.55, help="the time to noise them to")
+    parser.add_argument("--photos", action="store_true", help="make the guides from photos first")
+    parser.add_argument("--colours", type=int, default=6, help="with --photos: k of the k-means")
+    parser.add_argument("--reference", metavar="IMAGES", help="real images, to score realism")
+    flags.add_metrics(parser, "of realism (default: fd_dinov2)", ["fd_dinov2"])
+    flags.add_sampling(parser)
+    flags.add_json(parser)
 
     parser = flags.command(commands, export)
     flags.add_model(parser)
@@ -33,12 +51,44 @@ def sample(arguments: argparse.Namespace) -> None:
     out = files.claim(arguments.out, names, arguments.overwrite)
     model = runs.load(arguments.model, arguments.step)
     require(arguments.prompt is None, f"{arguments.model} is unconditional: it takes no --prompt.")
-    sampling = model.sampling(arguments.sampler, arguments.steps)
-    batches = model.generate(
-        np.arange(arguments.num), arguments.seed, sampling, arguments.batch_size
-    )
-    images.save_all([out / name for name in names], (image for batch in batches for image in batch))
+    pictures = model.generate(model.sampling(**flags.sampling(arguments)), np.arange(arguments.num))
+    images.save_all([out / name for name in names], pictures)
     print(f"Wrote {arguments.num} images to {out}", file=sys.stderr)
+
+
+def upscale(arguments: argparse.Namespace) -> None:
+    """Enlarge photos of any size with a super-resolution run."""
+    from diffnat_jax import editing, runs
+    from diffnat_jax.data.sources import open_source
+
+    source, out = open_source(arguments.images), editing.Output(arguments.out, arguments.overwrite)
+    model = runs.load(arguments.model, arguments.step)
+    count = editing.upscale(model, source, out, **flags.sampling(arguments))
+    print(f"Wrote {count} images to {arguments.out}", file=sys.stderr)
+
+
+def sdedit(arguments: argparse.Namespace) -> None:
+    """Turn stroke paintings into images. The score psnr is their faithfulness to the guides."""
+    from diffnat_jax import editing, runs
+    from diffnat_jax.data.sources import open_source
+
+    guides = open_source(arguments.guides)
+    reference = open_source(arguments.reference) if arguments.reference else None
+    model = runs.load(arguments.model, arguments.step)
+    scores = editing.sdedit(
+        model,
+        guides,
+        editing.Output(arguments.out, arguments.overwrite),
+        model.sampling(**flags.sampling(arguments)),
+        arguments.strength,
+        arguments.colours if arguments.photos else None,
+        reference,
+        arguments.metrics,
+    )
+    print(
+        f"Wrote {arguments.out}/results, and {arguments.out}/pairs with the guides", file=sys.stderr
+    )
+    output.print_scores("results", scores, arguments.json)
 
 
 def export(arguments: argparse.Namespace) -> None:

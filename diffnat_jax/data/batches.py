@@ -16,10 +16,15 @@ class Batch(NamedTuple):
 
 
 def training_batches(
-    pixels: np.ndarray, batch_size: int, seed: int, first_step: int
+    pixels: np.ndarray, batch_size: int, parts: int, seed: int, first_step: int
 ) -> grain.DatasetIterator:
-    """This host's part of every batch from `first_step` on, already on the devices."""
-    rows = np.arange(batch_size, dtype=np.int32)[parallel.host_rows(batch_size)]
+    """This host's part of every batch from `first_step` on, already on the devices.
+
+    Examples are dealt in turn to the `parts` (devices × passes) that a batch is split into, so
+    that each part spans all noise levels and ends with its least noisy examples.
+    """
+    dealt = np.arange(batch_size, dtype=np.int32).reshape(-1, parts).T.ravel()
+    rows = dealt[parallel.host_rows(batch_size)]
     order = grain.MapDataset.range(len(pixels)).shuffle(seed).repeat().batch(batch_size)
     # Grain deals out positions only, so that a batch is one copy out of the mapped file.
     batches = order[first_step:].map(

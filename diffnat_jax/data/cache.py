@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 import numpy as np
 from etils import epath
+from tqdm import tqdm
 
 from diffnat_jax import files
 from diffnat_jax.data import images
@@ -18,7 +19,7 @@ from diffnat_jax.data.source import Source, decoded, report
 from diffnat_jax.data.threads import map_in_threads
 from diffnat_jax.errors import require
 
-_DECODING_VERSION = 1  # raise it when the same files give other pixels
+DECODING_VERSION = 1  # raise it when the same files give other pixels
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,8 +68,11 @@ def _decode_into(path: Path, source: Source, side: int) -> dict[str, Any]:
         f"{free / 1e9:.1f} GB free. Make room, or set DIFFNAT_CACHE to a folder on a larger disk.",
     )
     unreadable: list[str] = []
+    entries = tqdm(source.entries(), "Decoding", source.count, unit="image", delay=2, leave=False)
     with path.open("wb") as stream:
-        for _, image in decoded(source, lambda image: images.square(image, side), unreadable, side):
+        for _, image in decoded(
+            entries, lambda image: images.square(image, side), unreadable, side
+        ):
             stream.write(image.tobytes())
         os.fsync(stream)
     return {"count": source.count - len(unreadable), "unreadable": unreadable}
@@ -76,7 +80,7 @@ def _decode_into(path: Path, source: Source, side: int) -> dict[str, Any]:
 
 def load_dataset(source: Source, side: int) -> Dataset:
     content = content_digest(source)
-    stem = files.cache_dir("images") / f"{content}-{side}-v{_DECODING_VERSION}"
+    stem = files.cache_dir("images") / f"{content}-{side}-v{DECODING_VERSION}"
     pixels, index = stem.with_suffix(".rgb"), stem.with_suffix(".json")
     with filelock.FileLock(stem.with_suffix(".lock")):
         # The index is written last, so an interrupted decoding starts again.

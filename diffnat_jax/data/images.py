@@ -112,10 +112,14 @@ def square(image: Image.Image, side: int) -> Image.Image:
     return cropped.resize((side, side), Image.Resampling.BICUBIC)
 
 
-def save_png(path: files.PathLike, pixels: np.ndarray) -> None:
+def encode_png(pixels: np.ndarray) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
-    files.write_bytes(path, buffer.getvalue())
+    return buffer.getvalue()
+
+
+def save_png(path: files.PathLike, pixels: np.ndarray) -> None:
+    files.write_bytes(path, encode_png(pixels))
 
 
 def save_all(paths: Iterable[files.PathLike], pictures: Iterable[np.ndarray]) -> None:

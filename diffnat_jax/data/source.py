@@ -8,11 +8,10 @@ from typing import NamedTuple, TypeVar
 
 from etils import epath
 from PIL import Image
-from tqdm import tqdm
 
 from diffnat_jax.data import images
 from diffnat_jax.data.threads import map_in_threads
-from diffnat_jax.errors import first_line, require
+from diffnat_jax.errors import UserError, first_line, require
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -34,26 +33,31 @@ class Source:
     passed_over: Sequence[str] = ()  # visible files whose names are not those of images
 
 
+def read_entry(entry: Entry, least_side: int | None = None) -> Image.Image:
+    try:
+        content = entry.read()
+    except Exception as error:  # archives and buckets raise many types for one bad file
+        raise UserError(first_line(error)) from error
+    return images.decode(content, least_side) if isinstance(content, bytes) else content
+
+
 def decoded(
-    source: Source,
+    entries: Iterable[Entry],
     prepare: Callable[[Image.Image], Result],
     unreadable: list[str],
     least_side: int | None = None,
 ) -> Iterator[tuple[str, Result]]:
     """Each readable image's name and prepared form. The rest are added to `unreadable`."""
 
-    def load(entry: Entry) -> tuple[str, Result | Exception]:
+    def load(entry: Entry) -> tuple[str, Result | UserError]:
         try:
-            content = entry.read()
-            image = images.decode(content, least_side) if isinstance(content, bytes) else content
-        except Exception as error:  # archives and buckets raise many types for one bad file
+            return entry.name, prepare(read_entry(entry, least_side))
+        except UserError as error:
             return entry.name, error
-        return entry.name, prepare(image)
 
-    results = map_in_threads(load, source.entries())
-    for name, result in tqdm(results, "Reading", source.count, unit="image", delay=2, leave=False):
-        if isinstance(result, Exception):
-            unreadable.append(f"{name}: {first_line(result)}")
+    for name, result in map_in_threads(load, entries):
+        if isinstance(result, UserError):
+            unreadable.append(f"{name}: {result}")
         else:
             yield name, result
 

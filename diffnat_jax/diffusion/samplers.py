@@ -87,31 +87,25 @@ SAMPLERS: dict[str, Sampler] = {
 }
 
 
-def white_noise(keys: Array, shape: tuple[int, ...], draw: Array | int) -> Array:
-    """The `draw`-th noise image of each example, `[len(keys), *shape]`."""
-    return jax.vmap(lambda key: jax.random.normal(jax.random.fold_in(key, draw), shape))(keys)
-
-
 def run(
-    backward: Backward, sampler: str, noisy: Array, times: Array, keys: Array
+    backward: Backward, sampler: str, noisy: Array, times: Array, noise: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
-    """Takes `noisy` from `times[0]` to `times[-1]`, with one random key an example.
+    """Takes `noisy` from `times[0]` to `times[-1]`. `noise(i)` is step i's white noise.
 
-    Returns the result, and every step's clean-image estimate as `[B, steps, H, W, C]`, which costs
+    Returns the result, and every step's clean-image estimate as `[steps, B, H, W, C]`, which costs
     nothing under `jit` unless it is used.
     """
     by_example = jnp.broadcast_to(
-        times[:, None, None, None, None], (len(times), len(keys), 1, 1, 1)
+        times[:, None, None, None, None], (len(times), len(noisy), 1, 1, 1)
     )
 
     def advance(at: Point, step: tuple[Array, Array, Array]) -> tuple[Point, Array]:
         index, t, s = step
         guess = backward.predict(at.noisy, t)
-        noise = white_noise(keys, noisy.shape[1:], index)
-        moved = SAMPLERS[sampler](backward, at, guess, t, s, noise)
+        moved = SAMPLERS[sampler](backward, at, guess, t, s, noise(index))
         return Point(moved, guess.clean, t), guess.clean
 
     start = Point(noisy, jnp.zeros_like(noisy), by_example[0])
     steps = jnp.arange(len(times) - 1), by_example[:-1], by_example[1:]
     end, estimates = jax.lax.scan(advance, start, steps)
-    return end.noisy, estimates.swapaxes(0, 1)
+    return end.noisy, estimates

@@ -1,13 +1,14 @@
 """The UNet to and from diffusers' UNet2DModel."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from diffnat_jax import files
-from diffnat_jax.errors import require
+from diffnat_jax.errors import UserError, require
 from diffnat_jax.models import hub, weights
-from diffnat_jax.models.unet import Architecture, UNet
+from diffnat_jax.models.unet import Architecture
 
 WEIGHTS_FILE = "diffusion_pytorch_model.safetensors"
 
@@ -35,7 +36,7 @@ _FIXED = {
     "num_class_embeds": None,
     "time_embedding_type": "positional",
 }
-OLD_ATTENTION_NAMES = {
+_OLD_ATTENTION_NAMES = {
     ".query.": ".to_q.",
     ".key.": ".to_k.",
     ".value.": ".to_v.",
@@ -97,12 +98,13 @@ def from_config(config: Mapping[str, Any], source: object) -> Architecture:
     return spec
 
 
-def read(folder: Path) -> tuple[Architecture, Any, dict[str, Any]]:
-    """The architecture, the parameters and diffusers' own config."""
-    config = hub.read_json(folder / "config.json")
-    spec = from_config(config, folder)
-    tensors = weights.renamed(hub.read_safetensors(folder / WEIGHTS_FILE), OLD_ATTENTION_NAMES)
-    return spec, weights.from_torch(tensors, UNet(spec).param_shapes(), str(folder)), config
+def read_tensors(name: str, component: str = "") -> dict[str, np.ndarray]:
+    """The weights of a folder or hub model, or of a component of it, under today's names."""
+    for file in (WEIGHTS_FILE, "diffusion_pytorch_model.bin"):
+        path = hub.folder(name, [component + file]) / component / file
+        if path.exists():
+            return weights.renamed(hub.read_tensors(path), _OLD_ATTENTION_NAMES)
+    raise UserError(f"{name} has no {component}{WEIGHTS_FILE}.")
 
 
 def write(folder: files.PathLike, spec: Architecture, params: Any, size: tuple[int, int]) -> None:

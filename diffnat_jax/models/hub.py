@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from diffnat_jax.errors import UserError, first_line, require
+from diffnat_jax.models import torch_files
 
 
 def folder(name: str, patterns: Sequence[str]) -> Path:
@@ -37,10 +39,13 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {first_line(error)}") from error
 
 
-def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """A safetensors, NumPy or PyTorch file. None of them can run code."""
     import safetensors.numpy
 
+    if path.suffix in (".bin", ".pth"):
+        return torch_files.read(path)
     try:
-        return safetensors.numpy.load_file(path)
-    except (OSError, safetensors.SafetensorError) as error:
+        return dict(np.load(path)) if path.suffix == ".npz" else safetensors.numpy.load_file(path)
+    except (OSError, ValueError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
         raise UserError(f"Cannot read {path}: {first_line(error)}") from error

@@ -45,7 +45,7 @@ def dense(features: int, name: str, dtype: Any, zero: bool = False) -> nn.Dense:
     return nn.Dense(features, dtype=dtype, kernel_init=init, name=name)
 
 
-def _convolve(x: Array, kernel: Array, stride: int, padding: list[tuple[int, int]]) -> Array:
+def convolve(x: Array, kernel: Array, stride: int, padding: Any) -> Array:
     kernel = kernel.astype(x.dtype)
     if kernel.shape[:2] == (1, 1) and stride == 1:
         return x @ kernel[0, 0]
@@ -66,7 +66,7 @@ def _convolve_doubled(x: Array, kernel: Array) -> Array:
 
     def output_phase(row: int, column: int) -> Array:
         padding = [(1 - row, row), (1 - column, column)]
-        return _convolve(x, fold(fold(kernel, 0, row), 1, column), 1, padding)
+        return convolve(x, fold(fold(kernel, 0, row), 1, column), 1, padding)
 
     batch, height, width, _ = x.shape
     rows = [jnp.concatenate([output_phase(row, 0), output_phase(row, 1)], -1) for row in (0, 1)]
@@ -92,7 +92,7 @@ class Conv(nn.Module):
             y = _convolve_doubled(x, kernel)
         else:
             padding = self.padding or (self.size // 2, self.size // 2)
-            y = _convolve(x, kernel, self.stride, [padding] * 2)
+            y = convolve(x, kernel, self.stride, [padding] * 2)
         return y + bias.astype(x.dtype)
 
 

@@ -5,55 +5,41 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from tqdm import tqdm
 
 from diffnat_jax import parallel
-from diffnat_jax.data.images import to_pixels, to_signed
-from diffnat_jax.diffusion import samplers
+from diffnat_jax.data import images
+from diffnat_jax.data.cache import evenly_spaced
 from diffnat_jax.diffusion.process import Process
 from diffnat_jax.errors import require, require_choice
+from diffnat_jax.tasks import generation, tiling
 from diffnat_jax.tasks.task import Task, Weights
 
 # Pixels that a device works on at once, unless a batch size is given.
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**15, 2**19
+_PREVIEW_IMAGES = 16
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampling:
     sampler: str
     steps: int
+    seed: int = 0
+    batch_size: int | None = None  # changes no result
 
     @classmethod
-    def of(cls, process: Process, sampler: str | None, steps: int | None) -> "Sampling":
-        """Fills in the process's defaults, and checks the rest against it."""
-        chosen = cls(
-            sampler or process.samplers[0], process.default_steps if steps is None else steps
-        )
-        require_choice("For this noise process, the sampler", chosen.sampler, process.samplers)
-        process.sampling_times(chosen.steps, 1)
-        return chosen
+    def default(cls, process: Process) -> "Sampling":
+        return cls(process.samplers[0], process.default_steps)
 
-
-def _generate(task: Task, sampler: str, trace: bool, shared: Any, rows: dict[str, Array]) -> Array:
-    weights, seed, times = shared
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), rows["index"])
-    prior_keys, memory_keys, step_keys = jax.vmap(lambda key: jax.random.split(key, 3), 0, 1)(keys)
-    noise = samplers.white_noise(prior_keys, task.shape, 0)
-    if "guide" in rows:
-        t = jnp.broadcast_to(times[0], (len(noise), 1, 1, 1))
-        start = task.process.corrupt(to_signed(rows["guide"]), noise, t).noisy
-    else:
-        memory = weights.frozen.get("prior")
-        if memory is not None:
-            memory = jax.vmap(jax.random.choice, (0, None))(memory_keys, memory)
-        start = task.process.prior(noise, memory)
-    backward = samplers.Backward(task.process, task.denoiser(weights.params), task.clip)
-    result, estimates = samplers.run(backward, sampler, start, times, step_keys)
-    return to_pixels(estimates if trace else result)
+    def changed(self, process: Process, **changes: Any) -> "Sampling":
+        """With the changes that are not None, checked against the process."""
+        new = dataclasses.replace(self, **{k: v for k, v in changes.items() if v is not None})
+        require_choice("For this noise process, the sampler", new.sampler, process.samplers)
+        process.sampling_times(new.steps, 1)
+        require(0 <= new.seed < 2**32, f"The seed must be from 0 to 2³² − 1, not {new.seed}.")
+        require(new.batch_size is None or new.batch_size >= 1, "The batch size must be at least 1.")
+        return new
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +55,9 @@ class Model:
     def with_params(self, params: Any) -> "Model":
         return dataclasses.replace(self, weights=self.weights._replace(params=params))
 
-    def sampling(self, sampler: str | None = None, steps: int | None = None) -> Sampling:
-        steps = self.defaults.steps if steps is None else steps
-        return Sampling.of(self.task.process, sampler or self.defaults.sampler, steps)
+    def sampling(self, **changes: Any) -> Sampling:
+        """The defaults, with any of `sampler`, `steps`, `seed` and `batch_size` changed."""
+        return self.defaults.changed(self.task.process, **changes)
 
     def sample(
         self,
@@ -83,46 +69,82 @@ class Model:
     ) -> np.ndarray:
         """`num` images, as uint8 `[num, H, W, 3]`."""
         require(num >= 1, f"The number of images must be at least 1, not {num}.")
-        sampling = self.sampling(sampler, steps)
-        return np.concatenate(list(self.generate(np.arange(num), seed, sampling, batch_size)))
+        sampling = self.sampling(sampler=sampler, steps=steps, seed=seed, batch_size=batch_size)
+        return np.stack(list(self.generate(sampling, np.arange(num))))
+
+    def upscale(self, image: np.ndarray, **sampling: Any) -> np.ndarray:
+        """Enlarges uint8 `[H, W, 3]` of any size, tile by tile. Takes `sample`'s keywords."""
+        upscaling, tile = self.task.upscaling, self.task.size[0]
+        require(upscaling, "This model does not upscale. Train one with a recipe such as demo_sr.")
+        require(
+            image.dtype == np.uint8 and image.ndim == 3 and image.shape[2] == 3 and image.size,
+            f"An image must be uint8 [height, width, 3], not {image.dtype} {image.shape}.",
+        )
+        assert upscaling
+        scale, cell = upscaling.scale, generation.noise_cell(self.task)
+        wanted = [scale * side for side in image.shape[:2]]
+        size = tuple(max(tile, -(-side // cell) * cell) for side in wanted)
+        padding = [(0, (side - least) // scale) for side, least in zip(size, wanted, strict=True)]
+        padded = np.pad(image, [*padding, (0, 0)], "symmetric")
+        corners = tiling.origins(size, tile, cell)
+        windows = np.lib.stride_tricks.sliding_window_view(
+            padded, (tile // scale, tile // scale, 3)
+        )
+        low = windows[corners[:, 0] // scale, corners[:, 1] // scale, 0]
+        tiles = self.generate(
+            self.sampling(**sampling), np.zeros(len(low)), low=low, origin=corners // cell
+        )
+        return tiling.blend(tiles, corners, size, tile)[: wanted[0], : wanted[1]]
+
+    def preview(self, pixels: np.ndarray) -> np.ndarray:
+        """A sheet that shows how far training on these images has come."""
+        if not self.task.upscaling:
+            return images.grid(self.sample(_PREVIEW_IMAGES))
+        truth = pixels[evenly_spaced(len(pixels), _PREVIEW_IMAGES // 2)]
+        low = np.asarray(self.task.upscaling.shrink(truth))
+        ours = np.stack(list(self.generate(self.defaults, np.arange(len(low)), low=low)))
+        return self.task.upscaling.sheet(ours, truth)
 
     def generate(
         self,
-        indices: np.ndarray,
-        seed: int,
         sampling: Sampling,
-        batch_size: int | None = None,
-        guides: np.ndarray | None = None,
+        index: np.ndarray,
         strength: float = 1.0,
         trace: bool = False,
+        **inputs: np.ndarray,
     ) -> Iterator[np.ndarray]:
-        """The images with these indices, a batch at a time.
+        """The images with these indices, one by one; see `generation.generate` for the rest.
 
-        With `guides` (uint8, one for each index), it starts from them, noised to `strength`:
-        SDEdit. With `trace`, it gives every step's clean-image estimate, `[n, steps, H, W, 3]`.
+        `strength` is the time to start from, with a `guide`.
         """
-        require(0 <= seed < 2**32, f"The seed must be from 0 to 2³² − 1, not {seed}.")
         require(0 < strength <= 1, f"The strength must be above 0 and at most 1, not {strength}.")
-        require(batch_size is None or batch_size >= 1, "The batch size must be at least 1.")
-        size = self._even_batch(len(indices), batch_size)
-        function = functools.partial(_generate, self.task, sampling.sampler, trace)
+        require(
+            "low" in inputs or not self.task.upscaling,
+            "This is a super-resolution model, which needs an input: use `diffnat upscale`.",
+        )
+        size = self._batch_size(sampling.batch_size)
+        if "origin" not in inputs:  # tiles keep one size, so that a new photo does not compile
+            size = parallel.round_up_to_devices(-(-len(index) // -(-len(index) // size)))
+        function = functools.partial(generation.generate, self.task, sampling.sampler, trace)
         program = self._programs.setdefault(
             (sampling.sampler, trace, size), parallel.BatchMap(function, size)
         )
         times = self.task.process.sampling_times(sampling.steps, strength)
-        shared = parallel.replicate((self.weights, np.uint32(seed), times))
-        with tqdm(total=len(indices), desc="Sampling", unit="image", delay=2, leave=False) as bar:
-            for first in range(0, len(indices), size):
-                rows = {"index": indices[first : first + size].astype(np.int32)}
-                if guides is not None:
-                    rows["guide"] = guides[first : first + size]
-                yield program(shared, rows)
-                bar.update(len(rows["index"]))
+        shared = self._on_devices, np.uint32(sampling.seed), times
+        rows = {"index": index.astype(np.int32), **inputs}
 
-    def _even_batch(self, count: int, most: int | None) -> int:
-        """The smallest batch that takes no more passes than `most` would."""
+        def batches() -> Iterator[np.ndarray]:
+            for first in range(0, len(index), size):
+                yield from program(shared, {k: x[first : first + size] for k, x in rows.items()})
+
+        return iter(tqdm(batches(), "Sampling", len(index), unit="image", delay=5, leave=False))
+
+    @functools.cached_property
+    def _on_devices(self) -> Weights:
+        return parallel.replicate(self.weights)
+
+    def _batch_size(self, asked: int | None) -> int:
         budget = _ACCELERATOR_PIXELS if parallel.has_accelerator() else _CPU_PIXELS
         height, width = self.task.size
-        most = most or parallel.device_count() * max(1, budget // (height * width))
-        passes = -(-count // most)
-        return parallel.round_up_to_devices(-(-count // passes))
+        fitting = parallel.device_count() * max(1, budget // (height * width))
+        return parallel.round_up_to_devices(asked or fitting)

@@ -7,8 +7,9 @@ from diffnat_jax import files, parallel
 from diffnat_jax.diffusion.isotropic import Isotropic
 from diffnat_jax.diffusion.schedules import STEPS
 from diffnat_jax.errors import require, require_choice
-from diffnat_jax.models import diffusers_unet, hub
+from diffnat_jax.models import diffusers_unet, hub, weights
 from diffnat_jax.models.unet import UNet
+from diffnat_jax.tasks.codecs import Pixels
 from diffnat_jax.tasks.model import Model, Sampling
 from diffnat_jax.tasks.task import Task, Weights
 
@@ -25,23 +26,22 @@ _FIXED = {
 }
 
 
-def _component(root: Path, name: str) -> Path:
+def _component(root: Path, name: str) -> str:
     """Early pipelines keep all their files in one folder."""
-    return root / name if (root / name).is_dir() else root
+    return f"{name}/" if (root / name).is_dir() else ""
 
 
 def read(name: str) -> Model:
-    index = hub.folder(name, ["model_index.json"]) / "model_index.json"
+    root = hub.folder(name, ["model_index.json", "*config.json"])
     require(
-        index.exists(),
+        (root / "model_index.json").exists(),
         f"{name} is not a model: a run directory has run.json, and a diffusers pipeline has "
         "model_index.json.",
     )
-    kind = hub.read_json(index).get("_class_name")
+    kind = hub.read_json(root / "model_index.json").get("_class_name")
     require_choice(f"The pipeline of {name}", kind, ("DDPMPipeline", "DDIMPipeline"))
-    root = hub.folder(name, ["*.json", f"*{diffusers_unet.WEIGHTS_FILE}"])
 
-    scheduler = hub.read_json(_component(root, "scheduler") / "scheduler_config.json")
+    scheduler = hub.read_json(root / _component(root, "scheduler") / "scheduler_config.json")
     diffusers_unet.require_supported(name, scheduler, _FIXED)
     schedule = scheduler.get("beta_schedule", "linear")
     prediction = scheduler.get("prediction_type", "epsilon")
@@ -50,17 +50,24 @@ def read(name: str) -> Model:
     process = Isotropic(_SCHEDULES[schedule], _PREDICTIONS[prediction])
     clip = scheduler.get("clip_sample_range", 1.0) if scheduler.get("clip_sample", True) else None
 
-    spec, params, config = diffusers_unet.read(_component(root, "unet"))
+    config = hub.read_json(root / _component(root, "unet") / "config.json")
+    network = UNet(diffusers_unet.from_config(config, name), dtype=parallel.compute_dtype())
     diffusers_unet.require_supported(name, config, {"in_channels": 3, "out_channels": 3})
     side: Any = config.get("sample_size")
     require(side, f"The UNet of {name} has no sample_size. Add the image size to its config.json.")
     size = (side, side) if isinstance(side, int) else tuple(side)
-    task = Task(UNet(spec, dtype=parallel.compute_dtype()), process, size, clip=clip)
-    return Model(task, Weights(params, {}), Sampling.of(process, None, None))
+    tensors = diffusers_unet.read_tensors(name, _component(root, "unet"))
+    params = weights.from_torch(tensors, network.param_shapes(), name)
+    task = Task(network, process, size, clip=clip)
+    return Model(task, Weights(params, {}), Sampling.default(process))
 
 
 def write(model: Model, folder: files.PathLike) -> None:
     task, target = model.task, files.locate(folder)
+    require(
+        task.upscaling is None and task.codec == Pixels(),
+        "diffusers' DDPMPipeline is unconditional and works on pixels, and this model is not.",
+    )
     processes = {
         Isotropic(schedule, prediction): {"beta_schedule": beta, "prediction_type": kind}
         for beta, schedule in _SCHEDULES.items()

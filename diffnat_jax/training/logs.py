@@ -28,7 +28,7 @@ class Logs:
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         pass
 
-    def preview(self, step: int, samples: np.ndarray) -> None:
+    def preview(self, step: int, sheet: np.ndarray) -> None:
         pass
 
     def flush(self) -> None:
@@ -57,8 +57,7 @@ class FileLogs(Logs):
             if value is not None:
                 self._events.add_scalar(name, value, step)
 
-    def preview(self, step: int, samples: np.ndarray) -> None:
-        sheet = images.grid(samples)
+    def preview(self, step: int, sheet: np.ndarray) -> None:
         images.save_png(self._run.path / "samples" / f"{step:07d}.png", sheet)
         self._events.add_image("samples", sheet, step, dataformats="HWC")
 

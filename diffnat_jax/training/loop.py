@@ -25,7 +25,6 @@ from diffnat_jax.training.step import State, Status, Trainer
 log = logging.getLogger(__name__)
 
 _MOST_SKIPPED_IN_A_ROW = 20
-_PREVIEW_IMAGES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +86,7 @@ def train(
     """Advances `state` to `timetable.steps`. `model` has the frozen weights, and draws previews."""
     first = logged = int(state.step)
     frozen = parallel.replicate(model.weights.frozen)
+    model = dataclasses.replace(model, weights=model.weights._replace(frozen=frozen))
     empty_window = jax.device_get(trainer.window.empty())
     state, window = parallel.replicate((state, empty_window))
     status, since = Status(0, False), time.perf_counter()
@@ -96,7 +96,7 @@ def train(
         checkpoints = stack.enter_context(CheckpointWriter(run, timetable.keep_checkpoints))
         logs = FileLogs(run, first) if parallel.is_main_host() else Logs()
         stack.callback(logs.close)
-        batches = training_batches(pixels, trainer.batch_size, trainer.seed, first)
+        batches = training_batches(pixels, trainer.batch_size, trainer.parts, trainer.seed, first)
         stack.callback(batches.close)
         bar = stack.enter_context(_progress_bar(first, timetable.steps))
 
@@ -136,7 +136,7 @@ def train(
                 raise Interrupted(step, signals[0] if signals else signal.SIGTERM)
 
             if timetable.preview_every and (last or step % timetable.preview_every == 0):
-                logs.preview(step, model.with_params(state.ema).sample(_PREVIEW_IMAGES))
+                logs.preview(step, model.with_params(state.ema).preview(pixels))
 
     if skipped := int(state.skipped):
         log.warning("%d of %d steps were not finite and were skipped.", skipped, timetable.steps)

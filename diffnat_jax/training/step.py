@@ -66,6 +66,7 @@ class Trainer:
     ) -> None:
         self.task, self.optimization, self.seed = task, optimization, seed
         self.batch_size, self.accumulate = batch_size, accumulate
+        self.parts = parallel.device_count() * accumulate
         names = ("loss", *task.loss_names, "grad_norm")
         self.window = metrics.Collection.create(
             **{n: metrics.Average.from_output(n) for n in names}
@@ -90,8 +91,7 @@ class Trainer:
         key = jax.random.fold_in(self._key(1), step)
 
         def loss(params: Any, part: Batch) -> tuple[Array, dict[str, Array]]:
-            draws = self.task.draw(key, part.index, self.batch_size)
-            terms = self.task.losses(weights._replace(params=params), part.pixels, draws)
+            terms = self.task.losses(weights._replace(params=params), key, part, self.batch_size)
             total = jnp.sum(jnp.stack(list(terms.values())))
             return total, {"loss": total, **terms}
 

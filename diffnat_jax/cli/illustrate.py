@@ -1,0 +1,47 @@
+"""Commands that draw a process."""
+
+import argparse
+import sys
+from typing import Any
+
+from diffnat_jax.cli import flags
+
+
+def add_commands(commands: Any) -> None:
+    parser = flags.command(commands, forward)
+    parser.add_argument("image", metavar="IMAGE")
+    parser.add_argument(
+        "--processes", type=flags.names, default=["isotropic", "edge"], metavar="a,b"
+    )
+    parser.add_argument("--resolution", type=flags.positive, default=128)
+    flags.add_output(parser, "PLOT.png")
+
+    parser = flags.command(commands, backward)
+    parser.add_argument("models", metavar="MODEL", nargs="+", help=flags.MODEL_HELP)
+    flags.add_output(parser, "PLOT.png")
+    flags.add_sampling(parser)
+
+
+def forward(arguments: argparse.Namespace) -> None:
+    """Draw how processes corrupt an image, with their noise maps."""
+    from diffnat_jax import files
+    from diffnat_jax.evaluation import trajectories
+
+    out = files.claim_file(arguments.out, arguments.overwrite, ".png")
+    files.write_bytes(
+        out, trajectories.forward(arguments.processes, arguments.image, arguments.resolution)
+    )
+    print(f"Wrote {out}", file=sys.stderr)
+
+
+def backward(arguments: argparse.Namespace) -> None:
+    """Draw models' clean-image estimates during sampling, and their signal-to-noise ratio."""
+    from diffnat_jax import files, runs
+    from diffnat_jax.evaluation import trajectories
+
+    out = files.claim_file(arguments.out, arguments.overwrite, ".png")
+    models = dict(
+        zip(files.short_names(arguments.models), map(runs.load, arguments.models), strict=True)
+    )
+    files.write_bytes(out, trajectories.backward(models, **flags.sampling(arguments)))
+    print(f"Wrote {out}", file=sys.stderr)

@@ -1,0 +1,137 @@
+"""Commands that score runs and images."""
+
+import argparse
+import dataclasses
+import sys
+from typing import Any
+
+from diffnat_jax.cli import flags, output
+
+
+def _step(text: str) -> int | str:
+    return text if text == "all" else flags.positive(text)
+
+
+def _add_pair_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--luma", action="store_true", default=None, help="PSNR and SSIM on Y")
+    parser.add_argument("--border", type=int, metavar="N", help="pixels that they leave out")
+
+
+def _add_request(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--num", type=flags.positive, help="samples (default: the run's eval.num)")
+    flags.add_metrics(parser, "default: the task's")
+    parser.add_argument("--reference", metavar="SOURCE", help="default: the run's own data")
+    flags.add_sampling(parser)
+    _add_pair_options(parser)
+
+
+def _add_resolution(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--resolution", type=flags.positive, help="crop and resize all images first"
+    )
+
+
+def add_commands(commands: Any) -> None:
+    parser = flags.command(commands, eval_)
+    parser.add_argument("--workdir", metavar="DIR", required=True)
+    parser.add_argument("--step", type=_step, metavar="N|all", help="default: the last checkpoint")
+    _add_request(parser)
+    flags.add_json(parser)
+    flags.add_hosts(parser)
+
+    parser = flags.command(commands, score)
+    parser.add_argument("images", metavar="IMAGES", help=flags.IMAGES_HELP)
+    parser.add_argument("--reference", metavar="IMAGES")
+    flags.add_metrics(parser, "default: fd_dinov2", ["fd_dinov2"])
+    _add_pair_options(parser)
+    _add_resolution(parser)
+    parser.add_argument("--native", action="store_true", help="never resize the reference")
+    parser.add_argument("--prompt", help="for clip_t")
+    flags.add_json(parser)
+
+    parser = flags.command(commands, kurtosis)
+    parser.add_argument("images", metavar="IMAGES", nargs="+", help=flags.IMAGES_HELP)
+    flags.add_output(parser, "PLOT.png", required=False)
+    _add_resolution(parser)
+    flags.add_json(parser)
+
+    parser = flags.command(commands, compare)
+    parser.epilog = "What is not given here is as in each run's last evaluation."
+    parser.add_argument("runs", metavar="RUN", nargs="+")
+    flags.add_output(parser, "REPORT.html")
+    _add_request(parser)
+
+
+def _request(arguments: argparse.Namespace) -> Any:
+    from diffnat_jax.evaluate import Request
+
+    return Request(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Request)})
+
+
+def eval_(arguments: argparse.Namespace) -> None:
+    """Score a run's samples against its data."""
+    from diffnat_jax import evaluate, parallel, runs
+
+    run = runs.Run.open(arguments.workdir)
+    steps = {None: run.steps()[-1:], "all": run.steps()}.get(arguments.step, [arguments.step])
+    results, rows = [], {}
+    for last in evaluate.evaluate(run, steps, _request(arguments)):
+        results.append(last.as_json())
+        rows[f"step {last.step}"] = last.scores.values
+    if not parallel.is_main_host():
+        return
+    if arguments.json:
+        output.print_json(
+            results[-1] | {"checkpoints": results} if arguments.step == "all" else results[0]
+        )
+        return
+    output.print_table(rows | {"bicubic": last.bicubic.values} if last.bicubic else rows)
+    print(f"Sample grid:   {last.folder}/samples.png\nKurtosis plot: {last.folder}/kurtosis.png")
+
+
+def score(arguments: argparse.Namespace) -> None:
+    """Score any images, against a reference where the metric needs one."""
+    from diffnat_jax.data.sources import open_source
+    from diffnat_jax.evaluation import extractors, scoring
+
+    scores = scoring.score_files(
+        open_source(arguments.images),
+        open_source(arguments.reference) if arguments.reference else None,
+        arguments.metrics,
+        extractors.Options(bool(arguments.luma), arguments.border or 0, arguments.prompt),
+        arguments.resolution,
+        arguments.native,
+    )
+    output.print_scores(arguments.images, scores, arguments.json)
+
+
+def kurtosis(arguments: argparse.Namespace) -> None:
+    """Measure and plot the sub-band kurtosis of sets of images."""
+    from diffnat_jax import files
+    from diffnat_jax.data.sources import open_source
+    from diffnat_jax.evaluation import plots, scoring
+
+    out = arguments.out and files.claim_file(arguments.out, arguments.overwrite, ".png")
+    sets = scoring.kurtosis_of_files(list(map(open_source, arguments.images)), arguments.resolution)
+    rows = {name: scoring.kurtosis_summary(values) for name, values in sets.items()}
+    if out:
+        files.write_bytes(
+            out,
+            plots.kurtosis(dict(zip(files.short_names(list(sets)), sets.values(), strict=True))),
+        )
+        print(f"Wrote {out}", file=sys.stderr)
+    if arguments.json:
+        output.print_json({**rows[arguments.images[0]], "sets": rows})
+    else:
+        output.print_table(rows)
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    """Compare runs on one self-contained page, with a blind vote."""
+    from diffnat_jax import evaluate, files
+
+    out = files.claim_file(arguments.out, arguments.overwrite)
+    files.write_bytes(
+        out, evaluate.compare(arguments.runs, _request(arguments)).encode(errors="replace")
+    )
+    print(f"Wrote {out}", file=sys.stderr)

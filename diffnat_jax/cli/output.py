@@ -1,0 +1,28 @@
+"""Results on stdout, as a table or as one JSON object."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def print_table(rows: Mapping[str, Mapping[str, float]]) -> None:
+    """A line for each row, and a column for each name that occurs."""
+    names = list(dict.fromkeys(name for row in rows.values() for name in row))
+    lines = [["", *names]]
+    for label, row in rows.items():
+        lines.append([label, *(f"{row[name]:.6g}" if name in row else "" for name in names)])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for label, *cells in lines:
+        padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        print(label.ljust(widths[0]), *padded, sep="  ")
+
+
+def print_scores(label: str, scores: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(scores.as_json())
+    else:
+        print_table({label: scores.values})

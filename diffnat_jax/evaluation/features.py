@@ -1,0 +1,146 @@
+"""Streams images through extractors on all devices, keeping only features, cached part by part."""
+
+import dataclasses
+import functools
+import io
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from diffnat_jax import files, parallel
+from diffnat_jax.data.source import report
+from diffnat_jax.data.threads import map_in_threads
+from diffnat_jax.evaluation.extractors import Extractor
+from diffnat_jax.evaluation.image_sets import ImageSet, Part, Picture
+
+_CPU_PIXELS, _ACCELERATOR_PIXELS = 2**18, 2**23  # in one device's batch
+_MOST_PER_DEVICE = 128
+_SHOWN, _MOST_SHOWN_BYTES = 64, 2**26
+
+
+@dataclasses.dataclass(frozen=True)
+class Features:
+    name: str
+    protocol: dict[str, Any]
+    count: int
+    sizes: set[tuple[int, ...]]  # the (height, width) pairs that occur
+    arrays: dict[str, np.ndarray]  # by extractor
+    shown: np.ndarray | None  # the first few pictures, if they were asked for
+
+
+class Batcher:
+    """Gathers prepared pictures of one shape into batches for an extractor."""
+
+    def __init__(self, extractor: Extractor) -> None:
+        self.extractor = extractor
+        self._params = parallel.replicate(extractor.params)
+        self._program = functools.cache(functools.partial(parallel.BatchMap, self._apply))
+        self._waiting: list[np.ndarray] = []
+        self._done: list[np.ndarray] = []
+        self._filled: set[tuple[int, ...]] = set()
+
+    def _apply(self, params: Any, batch: Any) -> Any:
+        with jax.default_matmul_precision("highest"):  # a TPU's default is bfloat16
+            return self.extractor.apply(params, batch)
+
+    def _full_size(self, item: np.ndarray) -> int:
+        budget = _ACCELERATOR_PIXELS if parallel.has_accelerator() else _CPU_PIXELS
+        fitting = budget // max(item.size // 3, self.extractor.least_pixels)
+        return parallel.device_count() * min(max(1, fitting), _MOST_PER_DEVICE)
+
+    def add(self, item: np.ndarray) -> None:
+        if self._waiting and item.shape != self._waiting[0].shape:
+            self._flush()
+        self._waiting.append(item)
+        if len(self._waiting) == self._full_size(item):
+            self._filled.add(item.shape)
+            self._flush()
+
+    def _flush(self) -> None:
+        batch, self._waiting = np.stack(self._waiting), []
+        # Padding to a size that is already compiled is cheaper than compiling another.
+        size = self._full_size(batch[0]) if batch.shape[1:] in self._filled else len(batch)
+        self._done.append(self._program(size)(self._params, batch))
+
+    def take(self) -> np.ndarray:
+        if self._waiting:
+            self._flush()
+        done, self._done = self._done, []
+        return np.concatenate(done) if done else np.zeros(0)
+
+
+def _save(path: Path, array: np.ndarray) -> None:
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    files.write_bytes(path, buffer.getvalue())
+
+
+def _compute(
+    part: Part, folder: Path, batchers: Mapping[Path, Batcher], show: bool, bar: tqdm
+) -> None:
+    def prepare(picture: Picture) -> tuple[np.ndarray, list[np.ndarray]]:
+        return picture.pixels, [batcher.extractor.prepare(picture) for batcher in batchers.values()]
+
+    unreadable: list[str] = []
+    sizes, shown = [], []
+    for pixels, items in map_in_threads(prepare, part.load(unreadable)):
+        sizes.append(pixels.shape[:2])
+        if show and len(shown) < min(_SHOWN, max(8, _MOST_SHOWN_BYTES // pixels.size)):
+            shown.append(pixels)
+        for batcher, item in zip(batchers.values(), items, strict=True):
+            batcher.add(item)
+        bar.update()
+    for path, batcher in batchers.items():
+        _save(path, batcher.take())
+    if show:
+        _save(folder / "shown.npy", np.stack(shown))
+    summary = {"count": len(sizes), "sizes": sorted(set(sizes)), "unreadable": unreadable}
+    files.write_json(folder / "summary.json", summary)
+
+
+def _joined(paths: Iterable[Path], count: int) -> np.ndarray:
+    """Part by part, so that the features are in memory once."""
+    result, filled = None, 0
+    for array in filter(len, map(np.load, paths)):
+        result = np.empty((count, *array.shape[1:]), array.dtype) if result is None else result
+        result[filled : filled + len(array)] = array
+        filled += len(array)
+    assert result is not None
+    return result
+
+
+def extract(images: ImageSet, batchers: Mapping[str, Batcher], show: bool = False) -> Features:
+    names = {name: f"{files.digest(b.extractor.protocol)}.npy" for name, b in batchers.items()}
+    folders = []
+    with tqdm(desc=images.name, total=images.size, unit="image", delay=2, leave=False) as bar:
+        for part in images.parts():
+            folder = files.cache_dir("features") / part.key
+            shows = show and not folders
+            wanted = [*names.values(), "summary.json", *["shown.npy"] * shows]
+            absent = {
+                name for name in wanted if not parallel.on_all_hosts((folder / name).exists())
+            }
+            if absent:
+                missing = {folder / names[n]: b for n, b in batchers.items() if names[n] in absent}
+                _compute(part, folder, missing, shows, bar)
+            else:
+                bar.update(part.size)
+            folders.append(folder)
+
+    summaries = [json.loads((folder / "summary.json").read_text()) for folder in folders]
+    count = sum(summary["count"] for summary in summaries)
+    if images.source:
+        report(images.source, count, [line for part in summaries for line in part["unreadable"]])
+    return Features(
+        images.name,
+        images.protocol,
+        count,
+        sizes={tuple(size) for summary in summaries for size in summary["sizes"]},
+        arrays={n: _joined((folder / names[n] for folder in folders), count) for n in batchers},
+        shown=np.load(folders[0] / "shown.npy") if show else None,
+    )

@@ -1,0 +1,172 @@
+"""Scores a set of images by several metrics, each with the protocol that makes it comparable."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from diffnat_jax.data.source import Source
+from diffnat_jax.errors import require, require_choice
+from diffnat_jax.evaluation import features, image_sets, statistics
+from diffnat_jax.evaluation.extractors import EXTRACTORS, Options, prompt_features
+from diffnat_jax.evaluation.features import Features
+from diffnat_jax.evaluation.image_sets import ImageSet
+from diffnat_jax.evaluation.metrics import ALIASES, METRICS, spreads
+from diffnat_jax.models.published import WeightsUnavailable
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Scores:
+    values: dict[str, float] = dataclasses.field(default_factory=dict)
+    protocols: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    margins: dict[str, float] = dataclasses.field(default_factory=dict)  # of 95% intervals
+    unavailable: dict[str, str] = dataclasses.field(default_factory=dict)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        notes = {"unavailable": self.unavailable, "warnings": self.warnings}
+        return {**self.values, "protocol": self.protocols, **notes}
+
+
+def metric_names(names: Iterable[str]) -> list[str]:
+    chosen = list(dict.fromkeys(ALIASES.get(name, name) for name in names))
+    require(chosen, f"No metric was named; choose from {', '.join(METRICS)}.")
+    for name in chosen:
+        require_choice("A metric", name, METRICS)
+    return chosen
+
+
+def needing(names: Iterable[str], *against: str) -> list[str]:
+    return [name for name in names if METRICS[name].against in against]
+
+
+class Scorer:
+    """Loads the metrics' networks once. If `optional`, those that cannot be had are left out."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        options: Options,
+        optional: bool = False,
+        also: Sequence[str] = (),
+    ) -> None:
+        """`also` names extractors that are wanted for something other than a score."""
+        require(options.border >= 0, "--border cannot be negative.")
+        self.options, self.names = options, []
+        self._unavailable: dict[str, str] = {}
+        self._also = also
+        self._batchers = {name: features.Batcher(EXTRACTORS[name](options)) for name in also}
+        self._warned: set[str] = set()
+        for name in metric_names(names):
+            metric = METRICS[name]
+            require(metric.against != "prompt" or options.prompt, f"{name} needs --prompt.")
+            try:
+                if metric.extractor not in self._batchers:
+                    extractor = EXTRACTORS[metric.extractor](options)
+                    self._batchers[metric.extractor] = features.Batcher(extractor)
+                self.names.append(name)
+            except WeightsUnavailable as error:
+                if not optional:
+                    raise WeightsUnavailable(f"{name} needs weights: {error}") from error
+                self._unavailable[name] = str(error)
+                log.warning("%s is unavailable: %s", name, error)
+        self._prompt = (
+            prompt_features(options.prompt or "") if needing(self.names, "prompt") else None
+        )
+
+    def features(self, images: ImageSet, show: bool = False) -> Features:
+        return features.extract(images, self._batchers, show)
+
+    def reference_features(self, images: ImageSet, show: bool = False) -> Features:
+        used = {METRICS[name].extractor for name in needing(self.names, "reference", "data")}
+        batchers = {name: self._batchers[name] for name in sorted(used.union(self._also))}
+        return features.extract(images, batchers, show)
+
+    def score(self, images: Features, reference: Features | None, margins: bool = False) -> Scores:
+        scores = Scores(unavailable=self._unavailable)
+        for name in self.names:
+            metric = METRICS[name]
+            protocol = {
+                **self._batchers[metric.extractor].extractor.protocol,
+                "count": images.count,
+            }
+            protocol |= {key: x for key, x in images.protocol.items() if key != "content"}
+            protocol["size"] = (
+                "×".join(map(str, min(images.sizes))) if len(images.sizes) == 1 else "various"
+            )
+            other, count = None, images.count
+            if reference and metric.against in ("reference", "pairs", "data"):
+                protocol |= {f"reference_{key}": x for key, x in reference.protocol.items()}
+            if reference and metric.against in ("reference", "data"):
+                protocol["reference_count"] = reference.count
+                other, count = reference.arrays[metric.extractor], min(count, reference.count)
+            if metric.against == "prompt":
+                other, protocol["prompt"] = self._prompt, self.options.prompt
+            require(
+                count >= metric.least, f"{name} needs {metric.least} or more images in each set."
+            )
+            if count < metric.stable_from:
+                scores.warnings.append(
+                    f"{name} from {count} images is biased and noisy ({metric.stable_from} or more "
+                    "are usual). Compare it only with scores from the same counts."
+                )
+
+            ours = images.arrays[metric.extractor]
+            reduce = functools.partial(lambda m, b, a: m.reduce(a, b), metric, other)
+            scores.values[name], scores.protocols[name] = reduce(ours), protocol
+            if metric.against == "data" and other is not None:
+                scores.values[f"{name}_reference"] = reduce(other)
+            if margins and images.count >= 4 * metric.least:
+                scores.margins[name] = statistics.margin(reduce, ours)
+        for warning in scores.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                log.warning("Warning: %s", warning)
+        return scores
+
+
+def score_files(
+    source: Source,
+    reference: Source | None,
+    names: Sequence[str],
+    options: Options,
+    side: int | None = None,
+    native: bool = False,
+) -> Scores:
+    """With `side`, both sets become squares of it.
+
+    Otherwise, if the images are all one square, as a model's samples are, the reference is cropped
+    and resized to it as in training, unless `native`.
+    """
+    names = metric_names(names)
+    needs = needing(names, "reference", "pairs")
+    require(reference or not needs, f"{', '.join(needs)}: --reference is needed.")
+    images = image_sets.from_source(source, side, reference if needing(names, "pairs") else None)
+    scorer = Scorer(names, options)
+    ours = scorer.features(images)
+    if not reference:
+        return scorer.score(ours, None)
+    if len(ours.sizes) == 1 and len(set(size := min(ours.sizes))) == 1 and not native:
+        side = size[0]
+    return scorer.score(ours, scorer.reference_features(image_sets.from_source(reference, side)))
+
+
+def kurtosis_of_files(sources: Sequence[Source], side: int | None) -> dict[str, np.ndarray]:
+    """`[N, wavelets, bands]` by the source's name."""
+    scorer = Scorer(["kurtosis_spread"], Options())
+    found = (scorer.features(image_sets.from_source(source, side)) for source in sources)
+    return {each.name: each.arrays["kurtosis"] for each in found}
+
+
+def kurtosis_summary(kurtosis: np.ndarray) -> dict[str, float]:
+    return {
+        "count": len(kurtosis),
+        "kurtosis_spread": METRICS["kurtosis_spread"].reduce(kurtosis, None),
+        "median_spread": float(np.median(spreads(kurtosis))),
+        "median_kurtosis": float(np.median(kurtosis)),
+    }
