@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = demo.get_config()
+    config.data.source = "skimage:patches"
     config.sr.scale = 4
     config.model.width = 32
     config.model.multipliers = (1, 1, 2)

@@ -7,8 +7,7 @@ from diffnat_jax.data import demo, folders, parquet, tfds
 from diffnat_jax.data.source import Source
 from diffnat_jax.errors import require
 
-DEMO = "skimage:photos"
-_FORMS = f"a folder, a zip, a Parquet file, tfds:NAME[:SPLIT], hf:NAME[:SPLIT] or {DEMO}"
+_FORMS = "a folder, a zip, a Parquet file, tfds:NAME[:SPLIT] or hf:NAME[:SPLIT]"
 
 
 def _parse(text: str) -> tuple[str, str, str]:
@@ -28,12 +27,12 @@ def absolute(text: str) -> str:
     scheme, name, _ = _parse(text)
     if scheme == "hf" and files.locate(name).is_dir():
         return text.replace(f"hf:{name}", f"hf:{files.locate(name)}", 1)
-    return text if scheme or text in ("", DEMO) else os.fspath(files.locate(text))
+    return text if scheme or text in ("", *demo.SOURCES) else os.fspath(files.locate(text))
 
 
 def open_source(text: str) -> Source:
     require(text, f"No images were named. Set --config.data.source to {_FORMS}.")
-    if text == DEMO:
+    if text in demo.SOURCES:
         return demo.from_skimage(text)
     scheme, name, split = _parse(text)
     if scheme:

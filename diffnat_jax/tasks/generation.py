@@ -18,7 +18,7 @@ def noise_cell(task: Task) -> int:
     return math.lcm(task.upscaling.scale, task.codec.factor)
 
 
-def _noise(task: Task, key: Array, origin: Array | None) -> Array:
+def white_noise(task: Task, key: Array, origin: Array | None) -> Array:
     """One example's white noise. A tile's is keyed by place, so that overlapping tiles agree."""
     if origin is None:
         return jax.random.normal(key, task.shape)
@@ -45,7 +45,7 @@ def generate(task: Task, sampler: str, trace: bool, shared: Any, rows: dict[str,
 
     def noise(draw: Array | int) -> Array:
         def one(key: Array, origin: Array | None) -> Array:
-            return _noise(task, jax.random.fold_in(key, draw), origin)
+            return white_noise(task, jax.random.fold_in(key, draw), origin)
 
         return jax.vmap(one)(keys, rows.get("origin"))
 

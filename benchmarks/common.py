@@ -1,0 +1,69 @@
+"""What the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from diffnat_jax import build, config, parallel
+from diffnat_jax.data.batches import Batch
+
+
+def experiment(recipe: str, overrides: Mapping[str, Any]) -> build.Experiment:
+    values = config.read_recipe(recipe)
+    config.override(values, {key: str(value) for key, value in overrides.items()})
+    return build.experiment(values)
+
+
+def random_like(shapes: Any) -> Any:
+    """Non-zero, because hardware multiplies zeros faster."""
+    random = np.random.default_rng(0)
+    return jax.tree.map(lambda x: 0.02 * random.standard_normal(x.shape, np.float32), shapes)
+
+
+def medians(calls: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
+    """Seconds for each call, after a warm-up. They take turns, so that drift affects all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds + 1):
+        for call, record in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            jax.block_until_ready(call())
+            record.append(time.perf_counter() - start)
+    return [statistics.median(record[1:]) for record in times]
+
+
+def training_step(built: build.Experiment) -> Callable[[], Any]:
+    """The trainer's own step, on random weights and a random batch that is already on the devices."""
+    trainer, task = built.trainer(), built.task
+    state = trainer.initial_state(random_like(task.network.param_shapes()))
+    carry, frozen = parallel.replicate(
+        ((state, trainer.window.empty()), {"codec": task.codec.load()})
+    )
+    pixels = np.random.default_rng(0).integers(0, 256, (built.batch_size, *task.size, 3), np.uint8)
+    index = np.arange(built.batch_size, dtype=np.int32).reshape(-1, trainer.parts).T.ravel()
+    inputs = parallel.shard(Batch(pixels, index)), parallel.on_each_device(np.float32(0))
+
+    def step() -> Any:
+        nonlocal carry
+        carry, _ = trainer.step(carry, frozen, inputs)
+        return carry
+
+    return step
+
+
+def print_row(*cells: object) -> None:
+    print(
+        "|",
+        " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells),
+        "|",
+        flush=True,
+    )
+
+
+def print_header(*names: str) -> None:
+    print()
+    print_row(*names)
+    print_row(*["---"] * len(names))

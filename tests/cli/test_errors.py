@@ -1,0 +1,105 @@
+import jax
+import pytest
+from jax._src import hardware_utils
+
+from tests import helpers
+from tests.helpers import refusal, train_command
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"train.stpes": 5}, "Did you mean train.steps"),
+        ({"process.prediction": "v"}, "process.isotropic.prediction"),
+        ({"train.steps": "many"}, "must be a whole number"),
+        ({"train.log_every": 0}, "train.log_every is 0"),
+        ({"data.source": "/no/such/photos"}, "/no/such/photos does not exist"),
+        ({"data.resolution": 9}, "--config.data.resolution=10"),
+        ({"train.accumulate": 3}, "--config.train.batch_size=9"),
+        ({"process.name": "edgy"}, "choose from isotropic, edge"),
+        ({"process.edge.tau": "one"}, "would do nothing"),
+        ({"process.isotropic.schedule": "x"}, "process.isotropic.schedule is 'x'"),
+        ({"process.name": "inverse_heat", "kc.weight": 1e-4}, "has none"),
+        ({"process.name": "blue_noise", "sample.sampler": "heun"}, "choose from euler"),
+        ({"lpips.weight": 1, "data.resolution": 16}, "vgg16-397923af.pth could not be downloaded"),
+    ],
+)
+def test_a_bad_setting_is_explained_before_anything_is_written(
+    tmp_path, photos, settings, expected
+):
+    assert expected in refusal(*train_command(tmp_path / "run", photos, settings))
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("", "holds nothing"),
+        ("a.txt", "only other files"),
+        ("a.jpg", "a.jpg: not an image"),
+        ("a.zip", "not a whole zip"),
+    ],
+)
+def test_a_dataset_without_images(tmp_path, name, expected):
+    (folder := tmp_path / "photos").mkdir()
+    if name:
+        (folder / name).write_text("text")
+    source = folder / name if name.endswith("zip") else folder
+    assert expected in refusal(*train_command(tmp_path / "run", source))
+
+
+def test_a_batch_that_does_not_divide_over_the_devices(tmp_path, photos):
+    with helpers.process(train_command(tmp_path, photos), JAX_NUM_CPU_DEVICES="3") as child:
+        _, stderr = helpers.finish(child, code=1)
+    assert stderr.splitlines()[0] == "Devices: 3 × cpu on 1 host"
+    assert "--config.train.batch_size=9" in stderr
+
+
+def test_a_typo_in_a_recipe(tmp_path):
+    (tmp_path / "mine.py").write_text(helpers.TINY.read_text().replace("train.steps", "train.step"))
+    assert "steps" in refusal("train", f"--config={tmp_path}/mine.py")
+    assert "celeba_kc" in refusal("train", "--config=celeba")
+
+
+def test_an_idle_gpu_is_refused_unless_the_cpu_was_asked_for(monkeypatch, photos):
+    monkeypatch.setattr(hardware_utils, "has_visible_nvidia_gpu", lambda: True)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert (
+        helpers.diffnat_json("score", photos, "--reference", photos, "--metrics=psnr")["psnr"]
+        == 100
+    )
+    jax.config.update("jax_platforms", "")
+    try:
+        assert ".[cuda]" in refusal("kurtosis", photos)
+    finally:
+        jax.config.update("jax_platforms", "cpu")
+
+
+def test_running_out_of_memory_names_the_keys_that_help(tmp_path, photos):
+    """Attention over 512² tokens asks for terabytes at once."""
+    settings = {
+        "data.resolution": 512,
+        "model.multipliers": 1,
+        "kc.weight": 0,
+        "train.batch_size": 2,
+    }
+    with helpers.process(
+        train_command(tmp_path, photos, settings), prefix=["prlimit", f"--as={2**36}"]
+    ) as child:
+        _, stderr = helpers.finish(child, code=1)
+    assert "out of memory" in stderr and "train.accumulate" in stderr and "train.remat" in stderr
+
+
+def test_wrong_models_steps_and_options(tmp_path, run, sr_run, photos):
+    out = ["--out", tmp_path / "out"]
+    assert "not a run directory" in refusal("eval", "--workdir", tmp_path)
+    assert "it has [10, 20]" in refusal("eval", "--workdir", run, "--step=7")
+    assert "choose from fid" in refusal("eval", "--workdir", run, "--metrics=fdi")
+    assert "no prompt or original" in refusal("eval", "--workdir", run, "--metrics=psnr")
+    assert "is not a model" in refusal("sample", tmp_path, *out)
+    assert "neither a folder nor" in refusal("sample", tmp_path / "gone", *out)
+    assert "takes no --prompt" in refusal("sample", run, "--prompt=a dog", *out)
+    assert "diffnat upscale" in refusal("sample", sr_run, *out)
+    assert "does not upscale" in refusal("upscale", run, photos, *out)
+    assert "strength" in refusal("sdedit", run, photos, "--strength=1.5", *out)
+    assert not (tmp_path / "out").exists()

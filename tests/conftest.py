@@ -1,0 +1,56 @@
+import os
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+os.environ |= {"JAX_PLATFORMS": "cpu", "DIFFNAT_OFFLINE": "1", "NO_GCE_CHECK": "true"}
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.helpers")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--parity", action="store_true", help="allow PyTorch and the model hub")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "parity" and not config.getoption("parity")) or None
+
+
+def pytest_configure(config):
+    if not config.getoption("parity"):
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    if not hasattr(config, "workerinput"):
+        # Workers and subprocesses inherit one fresh cache, and so compile each program once.
+        cache = tempfile.TemporaryDirectory(prefix="diffnat-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["DIFFNAT_CACHE"] = cache.name
+        os.environ["TFDS_DATA_DIR"] = f"{cache.name}/tfds"
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{cache.name}/compiled")
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory) -> Path:
+    """A folder of 24 real crops, 32²."""
+    from tests import helpers
+
+    return helpers.write_images(tmp_path_factory.mktemp("photos"), helpers.crops(24, 32))
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, photos) -> Path:
+    """The tiny recipe, trained for 20 steps. Tests must not train it further."""
+    from tests import helpers
+
+    return helpers.train(tmp_path_factory.mktemp("runs") / "tiny", photos)
+
+
+@pytest.fixture(scope="session")
+def sr_run(tmp_path_factory, photos) -> Path:
+    from tests import helpers
+
+    settings = {"sr.scale": 2, "data.resolution": 16, "kc.weight": 0, "sample.steps": 2}
+    return helpers.train(tmp_path_factory.mktemp("runs") / "sr", photos, settings)

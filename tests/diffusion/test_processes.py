@@ -1,0 +1,182 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.fft
+import scipy.ndimage
+import scipy.special
+import scipy.stats
+
+from diffnat_jax import UserError
+from diffnat_jax.diffusion import PROCESSES, BlueNoise, Edge, EdgeFlow, Flow, InverseHeat, Isotropic
+from diffnat_jax.diffusion.blue_noise import blue
+from diffnat_jax.diffusion.process import Prediction
+from tests.helpers import crops
+
+CLEAN = jnp.asarray(crops(3, 16) / 127.5 - 1, jnp.float32)
+NOISE, FRESH = jax.random.normal(jax.random.key(0), (2, *CLEAN.shape))
+ALPHA_BAR = np.cumprod(1 - np.linspace(1e-4, 0.02, 1000))
+
+
+def at(*times):
+    return jnp.array(times).reshape(-1, 1, 1, 1)
+
+
+T = at(0.05, 0.3, 0.8)
+
+
+def test_linear_schedule_meets_the_discrete_steps_and_is_log_linear_between():
+    process = Isotropic()
+    shares = process.signal_share(jnp.array([0, 0.001, 0.5, 0.5005, 1]))
+    between = np.sqrt(ALPHA_BAR[499] * ALPHA_BAR[500])
+    np.testing.assert_allclose(
+        shares, [1, ALPHA_BAR[0], ALPHA_BAR[499], between, ALPHA_BAR[-1]], rtol=1e-5
+    )
+    np.testing.assert_allclose(process.timestep(jnp.array([0.001, 1])), [0, 999], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "process",
+    [
+        kind(s, p)
+        for kind in (Isotropic, Edge)
+        for s in ("linear", "cosine")
+        for p in ("noise", "scaled_noise", "x0", "v")
+    ]
+    + [Flow(), BlueNoise()],
+    ids=repr,
+)
+def test_the_target_gives_back_the_image(process):
+    noisy, target, _ = process.corrupt(CLEAN, NOISE, T)
+    np.testing.assert_allclose(process.estimate(target, noisy, T), CLEAN, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", PROCESSES)
+def test_corruption_ignores_batch_mates(name):
+    process = PROCESSES[name]()
+    together = process.corrupt(CLEAN * at(0.1, 1, 1), NOISE, T)
+    alone = process.corrupt(CLEAN[:1] * 0.1, NOISE[:1], T[:1])
+    np.testing.assert_allclose(together.noisy[:1], alone.noisy, atol=1e-5)
+    np.testing.assert_allclose(together.target[:1], alone.target, atol=1e-4)
+    assert together.target.shape[-1] == 3 * process.heads
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize(("kind", "twin"), [(Edge, Isotropic()), (EdgeFlow, Flow())])
+def test_edge_processes_reduce_to_their_twins(kind, twin, flat):
+    process, clean = (kind(), jnp.full_like(CLEAN, 0.4)) if flat else (kind(tau="one"), CLEAN)
+    ours, theirs = process.corrupt(clean, NOISE, T), twin.corrupt(clean, NOISE, T)
+    np.testing.assert_allclose(ours[:2], theirs[:2], atol=1e-6)
+    guess = Prediction(theirs.target, clean)
+    for noise in [None, FRESH] if kind is Edge else [None]:
+        steps = [p.step(theirs.noisy, guess, T, T / 2, noise) for p in (process, twin)]
+        np.testing.assert_allclose(*steps, atol=1e-5)
+
+
+TAUS = {
+    "linear": lambda u: u if u < 0.5 else 1,
+    "cosine": lambda u: (1 - np.cos(np.pi * u)) / 2,
+    "sigmoid": lambda u: scipy.special.expit(10 * (u - 0.5)),
+    "smoothstep": lambda u: min(2 * u, 1) ** 2 * (3 - 2 * min(2 * u, 1)),
+}
+
+
+def edge_sigma(image, tau, u):
+    grey = np.asarray(image, float).sum(-1)
+    g = sum(scipy.ndimage.sobel(grey, axis, mode="nearest") ** 2 for axis in (0, 1))
+    slope = 1e-4 + (0.1 - 1e-4) * u / 0.5
+    damping = (1 - TAUS[tau](u)) * np.sqrt(1 + g / g.max() / slope) + TAUS[tau](u)
+    return np.sqrt(1 - ALPHA_BAR[round(1000 * u) - 1]) / damping
+
+
+@pytest.mark.parametrize("tau", TAUS)
+def test_edge_variance_matches_the_formula_going_forward_and_after_an_ancestral_step(tau):
+    process, clean = Edge(tau=tau), CLEAN[:1]
+    noise, fresh = jax.random.normal(jax.random.key(1), (2, 3000, *clean.shape[1:]))
+    noisy, target, _ = process.corrupt(clean, noise, at(0.6))
+    earlier = process.step(noisy, Prediction(target, clean), at(0.6), at(0.1), fresh)
+    for draws, u in (
+        (noisy, 0.6),
+        (earlier, 0.1),
+        (process.corrupt(clean, noise, at(0.3)).noisy, 0.3),
+    ):
+        residual = np.asarray(draws - np.sqrt(ALPHA_BAR[round(1000 * u) - 1]) * clean)
+        np.testing.assert_allclose(
+            np.sqrt((residual**2).mean((0, 3))), edge_sigma(clean[0], tau, u), rtol=0.035
+        )
+
+
+def test_edge_can_predict_the_papers_scaled_noise():
+    target = Edge(prediction="scaled_noise").corrupt(CLEAN[:1], NOISE[:1], at(0.2)).target
+    np.testing.assert_allclose(
+        target[0], edge_sigma(CLEAN[0], "linear", 0.2)[..., None] * NOISE[0], atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "process", [Flow(), *(EdgeFlow(tau=t) for t in ("smoothstep", "cosine", "sigmoid"))], ids=repr
+)
+def test_flow_target_is_the_paths_derivative(process):
+    after, before = (process.corrupt(CLEAN, NOISE, T + h).noisy for h in (1e-3, -1e-3))
+    np.testing.assert_allclose(
+        process.corrupt(CLEAN, NOISE, T).target, (after - before) / 2e-3, atol=3e-3
+    )
+
+
+def test_edge_flow_estimate_improves_on_the_isotropic_one():
+    noisy, target, _ = EdgeFlow().corrupt(CLEAN, NOISE, T)
+    ours, plain = (np.std(p.estimate(target, noisy, T) - CLEAN) for p in (EdgeFlow(), Flow()))
+    assert ours < plain / 3
+
+
+def test_edge_flow_refuses_a_path_that_jumps():
+    with pytest.raises(UserError, match="jumps"):
+        EdgeFlow(tau="linear")
+
+
+def test_logit_normal_times():
+    times = Flow(times="logit_normal").training_time((jnp.arange(2000) + 0.5) / 2000)
+    assert scipy.stats.kstest(scipy.special.logit(times), "norm").statistic < 0.005
+
+
+@pytest.mark.parametrize("size", [(32, 32), (17, 24)])
+def test_blue_noise_has_unit_variance_and_no_low_frequencies(size):
+    noise = np.asarray(blue(jax.random.normal(jax.random.key(0), (200, *size, 3))))
+    power = (np.abs(np.fft.fft2(noise, axes=(1, 2), norm="ortho")) ** 2).mean((0, 3))
+    radius = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.fftfreq(size[1]))
+    assert noise.var() == pytest.approx(1, abs=0.02)
+    assert power[radius < 0.12].max() < 1e-8
+    assert power[radius > 0.4].min() > 1
+
+
+def test_blue_noise_loss_is_the_papers():
+    def gamma(t):
+        return (scipy.special.expit(15 * t) - 0.5) / (scipy.special.expit(15) - 0.5)
+
+    t, b = 0.1, blue(NOISE)
+    mixed = (1 - gamma(t)) * b + gamma(t) * NOISE
+    noisy, target, weight = BlueNoise(gamma_width=0.2).corrupt(CLEAN, NOISE, at(t, t, t))
+    slope = (gamma(t) - gamma(t - 1e-3)) / 1e-3
+    expected = np.mean((CLEAN - mixed) ** 2) + slope * np.mean(((t - 1e-3) * (b - NOISE)) ** 2)
+    np.testing.assert_allclose(noisy, t * mixed + (1 - t) * CLEAN, atol=1e-5)
+    assert np.mean(weight * target**2) == pytest.approx(expected, rel=1e-4)
+
+
+def test_inverse_heat_levels_and_prior_match_scipy():
+    widths = np.append(0, np.geomspace(0.5, 12, 200))
+
+    def level(k):
+        squares = (np.arange(16)[:, None] ** 2 + np.arange(16) ** 2)[..., None]
+        decay = np.exp(-(np.pi**2) * squares * widths[k] ** 2 / (2 * 16**2))
+        return scipy.fft.idctn(scipy.fft.dctn(np.asarray(CLEAN), axes=(1, 2)) * decay, axes=(1, 2))
+
+    process = InverseHeat()
+    for k in (1, 80, 200):
+        noisy, target, _ = process.corrupt(CLEAN, NOISE, at(k / 200))
+        np.testing.assert_allclose(noisy, level(k) + 0.02 * NOISE, atol=1e-5)
+        np.testing.assert_allclose(
+            process.estimate(target, noisy, at(k / 200)), level(k - 1), atol=1e-5
+        )
+    np.testing.assert_allclose(
+        process.prior(0 * NOISE, process.remember(CLEAN)), level(200), atol=1e-5
+    )

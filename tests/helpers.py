@@ -1,0 +1,147 @@
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+
+from diffnat_jax import build, cli, config
+from diffnat_jax.runs import Run
+from diffnat_jax.training import checkpoints
+
+ROOT = Path(__file__).parents[1]
+TINY = ROOT / "tests" / "tiny_recipe.py"
+# Optional real files: see docs/development.md.
+REAL_DATA = Path(os.environ.get("DIFFNAT_TEST_DATA", "/nonexistent"))
+
+
+def needs_real_data(name):
+    return pytest.mark.skipif(
+        not (REAL_DATA / name).exists(), reason=f"no {name} in DIFFNAT_TEST_DATA"
+    )
+
+
+def crops(count, side, seed=0, width=None):
+    photo, random, width = skimage.data.astronaut(), np.random.default_rng(seed), width or side
+    corners = random.integers(0, (max(1, 280 - side), 512 - width), (count, 2))
+    return np.stack([photo[top : top + side, left : left + width] for top, left in corners])
+
+
+def write_images(folder, pixels, suffix="png"):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, image in enumerate(pixels):
+        Image.fromarray(image).save(folder / f"{index:06d}.{suffix}")
+    return folder
+
+
+def read_images(folder):
+    return np.stack([np.asarray(Image.open(path)) for path in sorted(folder.glob("*.png"))])
+
+
+def experiment(settings=None, recipe=TINY):
+    values = config.read_recipe(str(recipe))
+    config.override(values, {key: str(value) for key, value in (settings or {}).items()})
+    return build.experiment(values)
+
+
+def random_params(shapes, seed=0, scale=0.1):
+    """No zeros, unlike a fresh network's, whose output is zero whatever its input."""
+    random = np.random.default_rng(seed)
+    return jax.tree.map(lambda x: scale * random.standard_normal(x.shape, np.float32), shapes)
+
+
+def diffnat(*arguments):
+    """Runs a command in this process, and returns its stdout."""
+    with contextlib.redirect_stdout(io.StringIO()) as stdout:
+        cli.main(list(map(str, arguments)))
+    return stdout.getvalue()
+
+
+def diffnat_json(*arguments):
+    return json.loads(diffnat(*arguments, "--json"))
+
+
+def refusal(*arguments):
+    """The message of a command that must fail cleanly."""
+    with contextlib.redirect_stderr(io.StringIO()) as stderr, pytest.raises(SystemExit) as stop:
+        diffnat(*arguments)
+    assert stop.value.code
+    assert stderr.getvalue().count("error: ") == 1
+    return stderr.getvalue().partition("error: ")[2]
+
+
+def train_command(workdir, source, settings=None, recipe=TINY):
+    overrides = {"data.source": source, **(settings or {})}.items()
+    return [
+        "train",
+        f"--config={recipe}",
+        f"--workdir={workdir}",
+        *(f"--config.{k}={v}" for k, v in overrides),
+    ]
+
+
+def train(workdir, source, settings=None, recipe=TINY):
+    diffnat(*train_command(workdir, source, settings, recipe))
+    return workdir
+
+
+@contextlib.contextmanager
+def process(arguments, prefix=(), **environment):
+    """A real process, killed on leaving the block."""
+    command = [*prefix, sys.executable, "-m", "diffnat_jax", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | environment, **pipes) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def finish(child, code=0):
+    stdout, stderr = child.communicate(timeout=300)
+    assert child.returncode == code, stderr
+    assert "Traceback" not in stderr
+    return stdout, stderr
+
+
+def wait_for(condition, child):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert child.poll() is None, child.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def logged(workdir):
+    path = workdir / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def saved_steps(workdir):
+    return sorted(int(path.name) for path in workdir.glob("checkpoints/*") if path.name.isdigit())
+
+
+def state(workdir, step=None):
+    opened = Run.open(workdir)
+    shapes = opened.experiment.task.network.param_shapes()
+    template = jax.eval_shape(opened.experiment.trainer().initial_state, shapes)
+    return checkpoints.read_state(opened.directory, step or opened.steps()[-1], template)
+
+
+def assert_same_bits(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)
+
+
+def relative_error(ours, theirs):
+    """The largest difference over the largest value, across whole trees."""
+    a, b = (np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]) for tree in (ours, theirs))
+    assert a.shape == b.shape
+    return np.abs(a - b).max() / np.abs(b).max()

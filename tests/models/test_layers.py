@@ -1,0 +1,81 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from diffnat_jax import UserError
+from diffnat_jax.models import diffusers_unet, layers, weights
+from diffnat_jax.models.unet import UNet
+from tests.helpers import assert_same_bits, experiment, random_params, relative_error
+
+X = jax.random.normal(jax.random.key(0), (2, 5, 6, 8))
+
+
+def test_folded_upsampling_equals_doubling_then_convolving():
+    params = random_params(jax.eval_shape(nn.Conv(4, (3, 3)).init, jax.random.key(0), X))
+    expected = nn.Conv(4, (3, 3)).apply(params, X.repeat(2, 1).repeat(2, 2))
+    np.testing.assert_allclose(layers.Conv(4, upsample=True).apply(params, X), expected, atol=1e-5)
+
+
+def test_group_norm_with_modulation_equals_flax():
+    params = random_params(jax.eval_shape(nn.GroupNorm(2).init, jax.random.key(0), X))
+    scale, shift = X[:, :1, :1], X[:, 1:2, :1]
+    expected = nn.GroupNorm(2, epsilon=1e-5).apply(params, X + 3) * (1 + scale) + shift
+    modulation = jnp.concatenate([scale, shift], -1)[:, 0, 0]
+    np.testing.assert_allclose(
+        layers.GroupNorm(2, 1e-5).apply(params, X + 3, modulation), expected, atol=1e-5
+    )
+
+
+def test_dropout_has_its_rate_and_is_independent_across_examples_layers_and_neighbours():
+    ones, seeds = jnp.ones((2, 200_000)), jnp.array([[1, 2], [2, 2]], jnp.uint32)
+    first, second = (np.asarray(layers.dropout(ones, 0.1, seeds, name)) for name in "ab")
+    assert (first == 0).mean() == pytest.approx(0.1, abs=0.003)
+    assert first.mean() == pytest.approx(1, abs=0.003)
+    correlations = np.corrcoef([first[0], second[0], np.roll(first[0], 7), first[1]])
+    assert np.abs(correlations - np.eye(4)).max() < 0.01
+    np.testing.assert_array_equal(layers.dropout(ones[1:], 0.1, seeds[1:], "a")[0], first[1])
+
+
+def test_cifar10_recipe_has_the_published_parameter_count():
+    shapes = experiment(recipe="cifar10_kc").task.network.param_shapes()
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == 35_746_307
+
+
+@pytest.mark.parametrize("style", ["ddpm", "adm"])
+def test_diffusers_format_round_trip(style):
+    network = experiment({"model.style": style, "model.attention_at": 4}).task.network
+    params = random_params(network.param_shapes())
+    assert (
+        diffusers_unet.from_config(diffusers_unet.to_config(network.architecture), "")
+        == network.architecture
+    )
+    assert_same_bits(
+        weights.from_torch(weights.to_torch(params), network.param_shapes(), ""), params
+    )
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("time_embedding_type", "fourier"),
+        ("up_block_types", ["SkipUpBlock2D"] * 2),
+        ("_class_name", "UNet3D"),
+    ],
+)
+def test_other_architectures_are_refused_by_name(key, value):
+    config = diffusers_unet.to_config(experiment().task.network.architecture)
+    with pytest.raises(UserError, match=key):
+        diffusers_unet.from_config(config | {key: value}, "model")
+
+
+def test_bfloat16_follows_float32():
+    spec = experiment({"model.attention_at": 4}).task.network.architecture
+    variables = {"params": random_params(UNet(spec).param_shapes())}
+    x, t = jax.random.normal(jax.random.key(0), (2, 8, 8, 3)), jnp.array([3.0, 997.0])
+    full, half = (
+        jax.jit(UNet(spec, dtype=d).apply)(variables, x, t) for d in (jnp.float32, jnp.bfloat16)
+    )
+    assert half.dtype == jnp.float32
+    assert 0 < relative_error(half, full) < 0.03

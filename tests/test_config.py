@@ -1,0 +1,69 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from diffnat_jax import UserError, build, config
+from diffnat_jax.configs import base
+from diffnat_jax.diffusion import PROCESSES
+from tests.helpers import experiment
+
+# The latent recipe reads its autoencoder's config from the hub: see tests/parity.
+RECIPES = [name for name in config.shipped_recipes() if "latent" not in name]
+KEYS = [key for key in config.flatten(base.get_config()) if key != "latent.autoencoder"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_takes_every_process(recipe):
+    for name, kind in PROCESSES.items():
+        if name == "inverse_heat" and "_sr" in recipe:
+            with pytest.raises(UserError, match="super-resolution"):
+                experiment({"process.name": name}, recipe)
+            continue
+        built = experiment({"process.name": name}, recipe)
+        assert type(built.task.process) is kind
+        assert ("kc" in built.task.image_losses) == (
+            name != "inverse_heat" and "_edge" not in recipe
+        )
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("train.steps", "1e5", 100_000),
+        ("kc.weight", "0", 0.0),
+        ("data.flip", "False", False),
+        ("model.multipliers", "(1, 2)", (1, 2)),
+        ("model.multipliers", "[2,2]", (2, 2)),
+        ("model.attention_at", "8", (8,)),
+        ("model.attention_at", "", ()),
+        ("data.source", "/photos/a=b,1", "/photos/a=b,1"),
+    ],
+)
+def test_overrides_as_people_type_them(key, text, value):
+    assert config.flatten(experiment({key: text}).values)[key] == value
+
+
+def test_derived_values_follow_overrides():
+    built = experiment({"model.width": 48, "data.resolution": 64, "model.attention_at": 32})
+    assert built.task.network.architecture.groups == 4
+    assert built.task.network.architecture.attention == (False, True)
+
+
+TEXTS = st.one_of(
+    st.integers(-2, 70).map(str),
+    st.floats().map(str),
+    st.sampled_from(["", "true", "None", "(1,2)", "(0,)", "(1,", "{1: 2}", "v", "adm", *PROCESSES]),
+    st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=4),
+)
+
+
+@given(st.dictionaries(st.sampled_from(KEYS), TEXTS, min_size=1, max_size=2))
+def test_any_override_is_refused_clearly_or_survives_the_run_directory(overrides):
+    try:
+        built = experiment(overrides)
+    except UserError as error:
+        assert len(str(error)) > 20
+    else:
+        assert build.experiment(json.loads(json.dumps(built.values))).task == built.task

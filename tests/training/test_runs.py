@@ -1,0 +1,120 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import diffnat_jax
+from tests import helpers
+from tests.helpers import (
+    assert_same_bits,
+    logged,
+    refusal,
+    saved_steps,
+    state,
+    train,
+    train_command,
+)
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copytree(run, tmp_path / "copy")
+
+
+def test_seven_steps_and_thirteen_equal_twenty_whatever_is_saved_and_previewed(
+    run, photos, tmp_path
+):
+    train(
+        tmp_path / "a",
+        photos,
+        {"train.steps": 7, "train.checkpoint_every": 3, "train.preview_every": 4},
+    )
+    moved = (tmp_path / "a").rename(tmp_path / "moved")
+    train(
+        moved, shutil.copytree(photos, tmp_path / "photos moved too"), {"train.keep_checkpoints": 2}
+    )
+    assert_same_bits(state(moved), state(run))
+    assert [row["step"] for row in logged(moved)] == [5, 7, 10, 15, 20]
+    assert logged(moved)[-1]["loss"] == logged(run)[-1]["loss"]
+    assert saved_steps(moved) == [10, 20]
+    assert sorted(path.name for path in (moved / "samples").iterdir()) == [
+        "0000004.png",
+        "0000007.png",
+    ]
+
+
+def test_lines_after_the_last_checkpoint_and_a_torn_line_are_dropped(run, copy, photos):
+    shutil.rmtree(copy / "checkpoints/20")
+    with (copy / "metrics.jsonl").open("a") as stream:
+        stream.write('{"step": 2')
+    train(copy, photos)
+    assert [(r["step"], r["loss"]) for r in logged(copy)] == [
+        (r["step"], r["loss"]) for r in logged(run)
+    ]
+
+
+def test_a_finished_run_is_left_alone(run, copy, photos):
+    train(copy, photos, {"train.steps": 15})
+    assert (copy / "run.json").read_text() == (run / "run.json").read_text()
+    assert logged(copy) == logged(run)
+
+
+def test_changes_of_meaning_are_refused_with_their_keys(run, copy, photos, tmp_path):
+    message = refusal(*train_command(copy, photos, {"train.steps": 30, "seed": 1, "kc.weight": 0}))
+    assert "seed: 0, now 1" in message and "kc.weight: 0.0002, now 0.0" in message
+    assert "train.steps" not in message
+    others = helpers.write_images(tmp_path / "others", helpers.crops(24, 32, seed=1))
+    assert "not those that" in refusal(*train_command(copy, others, {"train.steps": 30}))
+    assert (copy / "run.json").read_text() == (run / "run.json").read_text()
+
+
+def test_a_folder_of_the_users_is_not_taken_over(photos, tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    assert "would overwrite" in refusal(*train_command(tmp_path, photos))
+    assert (tmp_path / "metrics.jsonl").read_text() == "mine"
+
+
+def test_a_newer_format_and_a_damaged_checkpoint_are_explained(copy, photos, tmp_path):
+    for path in (copy / "checkpoints/20/ema").rglob("d/*"):
+        path.write_bytes(b"")
+    assert "is damaged" in refusal("sample", copy, "--out", tmp_path / "out")
+    description = json.loads((copy / "run.json").read_text())
+    (copy / "run.json").write_text(json.dumps(description | {"format_version": 99}))
+    assert "Upgrade" in refusal(*train_command(copy, photos))
+
+
+def test_many_bad_steps_stop_the_run_and_keep_the_last_good_checkpoint(photos, tmp_path):
+    settings = {
+        "optimizer.learning_rate": 1e30,
+        "train.steps": 100,
+        "train.checkpoint_every": 1,
+        "train.keep_checkpoints": 1,
+        "kc.weight": 0,
+    }
+    assert "not finite 20 times in a row" in refusal(*train_command(tmp_path, photos, settings))
+    assert saved_steps(tmp_path) == [1]
+    assert np.isfinite(state(tmp_path).params["conv_out"]["kernel"]).all()
+    assert logged(tmp_path)[-1]["skipped"] == 19 and logged(tmp_path)[-1]["loss"] is None
+
+
+def test_fine_tuning_starts_from_another_runs_average(run, photos, tmp_path):
+    train(tmp_path / "a", photos, {"model.init_from": run, "train.steps": 1})
+    assert 0 < helpers.relative_error(state(tmp_path / "a").params, state(run).ema) < 5e-3
+    assert "widths (8, 8)" in refusal(
+        *train_command(tmp_path / "b", photos, {"model.init_from": run, "model.width": 16})
+    )
+
+
+@pytest.mark.parametrize(
+    "fixture", sorted(helpers.ROOT.glob("tests/fixtures/format_*")), ids=lambda p: p.name
+)
+def test_a_run_of_every_released_format_opens_samples_and_continues(fixture, tmp_path):
+    run = shutil.copytree(fixture / "run", tmp_path / "run")
+    samples = diffnat_jax.load(run).sample(8, sampler="ddim", steps=4)
+    assert np.abs(samples.astype(int) - helpers.read_images(fixture / "samples")).max() <= 1
+    before = logged(run)
+    train(run, fixture / "photos", {"train.steps": 25, "model.multipliers": 1, "model.width": 4})
+    assert logged(run)[:-1] == before
+    expected = json.loads((fixture / "step_25.json").read_text())
+    assert logged(run)[-1]["loss"] == pytest.approx(expected["loss"], rel=1e-3)
