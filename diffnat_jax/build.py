@@ -152,7 +152,7 @@ def _architecture(config: ConfigDict, side: int, channels: tuple[int, int]) -> A
     )
     require(
         model.width % 2 == 0 and model.width % model.groups == 0,
-        f"model.width ({model.width}) must be even and a multiple of model.groups ({model.groups}).",
+        f"model.width ({model.width}) must be even, and divisible by groups ({model.groups}).",
     )
     adm = model.style == "adm"
     widths = tuple(model.width * multiplier for multiplier in model.multipliers)

@@ -66,11 +66,11 @@ def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
     trainer, directory = experiment.trainer(), RunDirectory(workdir)
     directory.require_ours()
     source = open_source(experiment.source)
+    for_losses = {name: loss.load() for name, loss in experiment.task.image_losses.items()}
     with directory.locked() if parallel.is_main_host() else contextlib.nullcontext():
         saved = checkpoints.saved_steps(directory)
         if saved:
             _require_same_meaning(experiment, Run.open(workdir))
-        for_losses = {name: loss.load() for name, loss in experiment.task.image_losses.items()}
         dataset = load_dataset(source, experiment.task.size[0])
         shapes = experiment.task.network.param_shapes()
         if saved:
@@ -118,7 +118,8 @@ def _require_same_images(dataset: Dataset, directory: RunDirectory) -> None:
     require(
         dataset.content == directory.description()["data"],
         f"The images in data.source are not those that {directory} was trained on. Restore them to "
-        f"continue it, or fine-tune in another --workdir with --config.model.init_from={directory}.",
+        "continue it, or fine-tune in another --workdir with "
+        f"--config.model.init_from={directory}.",
     )
 
 

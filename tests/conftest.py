@@ -22,6 +22,7 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_configure(config):
     if not config.getoption("parity"):
         os.environ["HF_HUB_OFFLINE"] = "1"
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # these tests mostly compile
     if not hasattr(config, "workerinput"):
         # Workers and subprocesses inherit one fresh cache, and so compile each program once.
         cache = tempfile.TemporaryDirectory(prefix="diffnat-tests-")

@@ -140,6 +140,11 @@ def assert_same_bits(first, second):
     jax.tree.map(np.testing.assert_array_equal, first, second)
 
 
+def near(expected, **tolerance):
+    """`pytest.approx`, which does not take JAX arrays."""
+    return pytest.approx(np.asarray(expected).tolist(), **tolerance)
+
+
 def relative_error(ours, theirs):
     """The largest difference over the largest value, across whole trees."""
     a, b = (np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]) for tree in (ours, theirs))

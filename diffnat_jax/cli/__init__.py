@@ -8,6 +8,7 @@ import errno
 import logging
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from diffnat_jax.cli import generate, illustrate, measure, train
 from diffnat_jax.errors import UserError, first_line
@@ -22,6 +23,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _quieten_checkpoint_threads() -> None:
+    """A failed save reaches us as one error. Orbax's threads would add a traceback each."""
+    logging.getLogger("absl").disabled = True
+
+    def report(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = report
+
+
 def _run(arguments: argparse.Namespace) -> None:
     from diffnat_jax import parallel
 
@@ -32,6 +44,7 @@ def _run(arguments: argparse.Namespace) -> None:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO if parallel.is_main_host() else logging.ERROR)
     log.info("Devices: %s", devices)
+    _quieten_checkpoint_threads()
     arguments.run(arguments)
 
 

@@ -40,6 +40,11 @@ def _prepared_builder(name: str) -> Any:
 
     _require_tensorflow(f"Preparing tfds:{name}")
     log.info("Downloading and preparing tfds:%s. This happens once.", name)
+    from tensorflow_datasets.core.download import downloader
+
+    # Its ten retries take over three minutes to report a missing connection, a line for each.
+    downloader.MAX_RETRIES = 3
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             builder = tfds.builder(name, try_gcs=False, file_format="array_record")
@@ -81,7 +86,7 @@ def from_tfds(label: str, name: str, split: str) -> Source:
 
     def entries() -> Iterator[Entry]:
         # Undecoded, so that these files take the same path as any others.
-        decoders = tfds.decode.PartialDecoding({"image"}, {"image": tfds.decode.SkipDecoding()})
+        decoders = {"image": tfds.decode.SkipDecoding()}
         if random_access:
             examples = builder.as_data_source(split, decoders=decoders)
         else:

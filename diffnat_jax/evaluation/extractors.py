@@ -119,7 +119,7 @@ def _pair(least_side: int, border: int, picture: Picture) -> np.ndarray:
     height, width = picture.pixels.shape[:2]
     require(
         min(height, width) - 2 * border >= least_side,
-        f"Image {picture.name} is {width}×{height}, but this metric needs {least_side} pixels a side"
+        f"Image {picture.name} is {width}×{height}, but the metric needs {least_side} pixels a side"
         + f" inside the border of {border}" * bool(border)
         + ".",
     )

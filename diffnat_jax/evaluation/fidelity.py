@@ -10,8 +10,8 @@ _LUMA = np.array([65.481, 128.553, 24.966], np.float32) / 255
 
 
 def luma(images: Array) -> Array:
-    """BT.601 Y, from 16 to 235, as super-resolution papers use it."""
-    return (16 + images @ _LUMA)[..., None]
+    """BT.601 Y, rounded to 8 bits as in the MATLAB scripts of super-resolution papers."""
+    return jnp.round(16 + images @ _LUMA)[..., None]
 
 
 def psnr(first: Array, second: Array) -> Array:

@@ -63,6 +63,7 @@ def to_config(spec: Architecture) -> dict[str, Any]:
     return {
         **_FIXED,
         **{key: getattr(spec, field) for field, (key, _) in _FIELDS.items()},
+        "attn_norm_num_groups": spec.groups,
         "block_out_channels": list(spec.widths),
         "down_block_types": block_types("Down"),
         "up_block_types": block_types("Up")[::-1],
@@ -90,11 +91,10 @@ def from_config(config: Mapping[str, Any], source: object) -> Architecture:
         del ours["downsample_type"]
     if not any(spec.attention[1:]):
         del ours["upsample_type"]
+    # Unset, it follows norm_num_groups; but with scale_shift it drops the middle's normalisation.
+    implied = None if spec.scale_shift and spec.middle_attention else spec.groups
+    stated["attn_norm_num_groups"] = config.get("attn_norm_num_groups") or implied
     require_supported(source, stated, ours)
-    require(
-        config.get("attn_norm_num_groups") in (None, spec.groups),
-        f"{source} sets attn_norm_num_groups apart from norm_num_groups, which is not supported.",
-    )
     return spec
 
 

@@ -48,7 +48,7 @@ class Interrupted(Exception):
 
 @contextlib.contextmanager
 def _stop_signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and SIGINT, so that the loop can save first. A third Ctrl-C does not wait."""
+    """Collects SIGTERM and SIGINT, so that the loop can save first. A third Ctrl-C aborts."""
     received: list[int] = []
 
     def note(number: int, _: Any) -> None:
@@ -115,7 +115,8 @@ def train(
             bar.update()
 
             if last or step % timetable.log_every == 0:
-                values = {name: float(x) for name, x in jax.device_get(window).compute().items()}
+                with np.errstate(invalid="ignore"):  # a window of skipped steps has no mean
+                    values = {k: float(x) for k, x in jax.device_get(window).compute().items()}
                 rate = (step - logged) * trainer.batch_size / (time.perf_counter() - since)
                 skipped = int(state.skipped)
                 values["learning_rate"] = float(trainer.optimization.rate(step - 1 - skipped))

@@ -149,7 +149,7 @@ def test_plots(run, photos, tmp_path):
     awkward = shutil.copytree(photos, tmp_path / "_$\\x$")
     result = diffnat_json("kurtosis", photos, awkward, "--out", tmp_path / "kurtosis.png")
     expected = diffnat_jax.kurtosis_spread(read_images(photos)).mean()
-    assert result["sets"][str(awkward)]["kurtosis_spread"] == pytest.approx(expected, rel=1e-4)
+    assert result["sets"][str(awkward)]["kurtosis_spread"] == helpers.near(expected, rel=1e-4)
     diffnat("forward", photos / "000000.png", "--resolution=16", "--out", tmp_path / "forward.png")
     diffnat("backward", run, "--out", tmp_path / "backward.png")
     assert [np.asarray(Image.open(path)).std() > 20 for path in tmp_path.glob("*.png")] == [

@@ -1,6 +1,4 @@
-import functools
 import io
-import os
 import socket
 
 import numpy as np
@@ -37,8 +35,9 @@ def celeb_a(tmp_path, monkeypatch):
         "_split_generators",
         lambda self, dl_manager: {k: examples(self, v) for k, v in splits.items()},
     )
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path / "tfds"))
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
-    return functools.partial(builder, data_dir=os.environ["TFDS_DATA_DIR"])
+    return builder
 
 
 @pytest.mark.parametrize("existing", [None, "tfrecord"])
@@ -53,6 +52,7 @@ def test_gives_the_same_pixels_as_a_folder(celeb_a, existing, tmp_path):
         load_dataset(open_source(name), 64).pixels for name in ("tfds:celeb_a", str(folder))
     )
     np.testing.assert_array_equal(np.unique(ours, axis=0), np.unique(theirs, axis=0))
+    assert list(tmp_path.glob(f"tfds/celeb_a/*/*.{existing or 'array_record'}-*"))
     assert open_source("tfds:celeb_a:2.1.0:train[:50%]+test").count == 6
     with pytest.raises(UserError, match="no split 'valid'"):
         open_source("tfds:celeb_a:valid")
@@ -78,7 +78,9 @@ def test_a_failed_download_ends_in_one_message(tmp_path):
         proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
         proxies = dict.fromkeys(["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"], proxy)
         command = ["train", "--config=celeba_kc", f"--workdir={tmp_path}/run"]
-        with helpers.process(command, **proxies, no_proxy="", NO_PROXY="") as child:
+        with helpers.process(
+            command, **proxies, no_proxy="", NO_PROXY="", TFDS_DATA_DIR=str(tmp_path)
+        ) as child:
             _, stderr = helpers.finish(child, code=1)
     assert "error: TFDS could not download and prepare celeb_a" in stderr
     assert "--config.data.source" in stderr

@@ -124,9 +124,12 @@ def test_flow_target_is_the_paths_derivative(process):
 
 
 def test_edge_flow_estimate_improves_on_the_isotropic_one():
-    noisy, target, _ = EdgeFlow().corrupt(CLEAN, NOISE, T)
-    ours, plain = (np.std(p.estimate(target, noisy, T) - CLEAN) for p in (EdgeFlow(), Flow()))
-    assert ours < plain / 3
+    clean, t = crops(6, 32) / np.float32(127.5) - 1, at(*[0.3] * 6)
+    noisy, target, _ = EdgeFlow().corrupt(
+        clean, jax.random.normal(jax.random.key(0), clean.shape), t
+    )
+    ours, plain = (np.std(p.estimate(target, noisy, t) - clean) for p in (EdgeFlow(), Flow()))
+    assert ours < plain / 5
 
 
 def test_edge_flow_refuses_a_path_that_jumps():
@@ -159,7 +162,7 @@ def test_blue_noise_loss_is_the_papers():
     slope = (gamma(t) - gamma(t - 1e-3)) / 1e-3
     expected = np.mean((CLEAN - mixed) ** 2) + slope * np.mean(((t - 1e-3) * (b - NOISE)) ** 2)
     np.testing.assert_allclose(noisy, t * mixed + (1 - t) * CLEAN, atol=1e-5)
-    assert np.mean(weight * target**2) == pytest.approx(expected, rel=1e-4)
+    assert np.mean(weight * target**2) == pytest.approx(float(expected), rel=1e-4)
 
 
 def test_inverse_heat_levels_and_prior_match_scipy():

@@ -40,9 +40,9 @@ def test_the_printed_kc_loss_is_reachable_and_the_default_is_faded():
         (printed, spreads.mean()),
         (default, 2e-4 * (a.ravel() ** 2 * spreads).mean()),
     ):
-        assert jax.jit(task.losses, static_argnums=3)(weights, key, batch, 8)[
-            "kc"
-        ] == pytest.approx(expected, rel=1e-3)
+        assert jax.jit(task.losses, static_argnums=3)(weights, key, batch, 8)["kc"] == helpers.near(
+            expected, rel=1e-3
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +70,9 @@ def test_each_process_learns_and_samples_from_a_run_without_its_data(name, tmp_p
     steps = {"sample.steps": 200} if name == "inverse_heat" else {}
     settings = {
         "process.name": name,
-        "train.steps": 60,
-        "train.log_every": 20,
-        "train.checkpoint_every": 60,
+        "train.steps": 150,
+        "train.log_every": 50,
+        "train.checkpoint_every": 150,
         "model.multipliers": 1,
     }
     run = helpers.train(tmp_path / "run", photos, settings | steps)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import signal
 
 import numpy as np
@@ -82,5 +83,6 @@ def test_two_hosts_train_are_preempted_resume_and_evaluate(run, photos, tmp_path
     with two_hosts(command) as hosts:
         outputs = [finish(host)[0] for host in hosts]
     expected = diffnat_jax.kurtosis_spread(diffnat_jax.load(workdir).sample(8)).mean()
-    assert json.loads(outputs[0])["kurtosis_spread"] == pytest.approx(expected, rel=1e-2)
+    outputs = [re.sub(r"(?s)^[^{]*", "", text) for text in outputs]  # Gloo greets on stdout
+    assert json.loads(outputs[0])["kurtosis_spread"] == helpers.near(expected, rel=1e-2)
     assert outputs[1] == ""

@@ -35,7 +35,9 @@ def test_first_step_against_the_closed_forms_of_clipping_adam_warm_up_and_ema(tr
     value, gradients = jax.jit(loss)(state.params)
     norm = np.sqrt(sum((g**2).sum() for g in jax.tree.leaves(gradients)))
     after, logged = advance(trainer, state)
-    assert (logged["loss"], logged["grad_norm"]) == pytest.approx((value, norm), rel=1e-5)
+    assert [float(logged[k]) for k in ("loss", "grad_norm")] == helpers.near(
+        (value, norm), rel=1e-5
+    )
     assert norm > 0.01
 
     def check(old, gradient, new, ema):
