@@ -44,19 +44,17 @@ def _machine() -> tuple[str, bool, float]:
     return parallel.start(), parallel.has_accelerator(), 2 * side**3 / seconds
 
 
-def _forward_flops(recipe: str) -> float:
-    """Of one image, as XLA counts them for the CPU, where nothing hides in a library call."""
-    task = experiment(recipe, {"train.dtype": "float32"}).task
+def _describe(recipe: str) -> tuple[int, float, float]:
+    """The image side, the dropout, and one image's FLOPs in direct convolutions."""
+    task = experiment(recipe, {"train.dtype": "bfloat16"}).task
     inputs = (
         jax.ShapeDtypeStruct((1, *task.shape), jnp.float32),
         jax.ShapeDtypeStruct((1,), jnp.float32),
     )
     with jax.default_device(jax.devices("cpu")[0]):
-        return (
-            jax.jit(task.network.apply)
-            .lower({"params": task.network.param_shapes()}, *inputs)
-            .cost_analysis()["flops"]
-        )
+        variables = {"params": task.network.param_shapes()}
+        costs: Any = jax.jit(task.network.apply).lower(variables, *inputs).cost_analysis()
+    return task.size[0], task.network.dropout, costs["flops"]
 
 
 def _apart(function: Any, *arguments: Any) -> Any:
@@ -127,20 +125,19 @@ def main() -> None:
     devices, accelerated, matrix_rate = _apart(_machine)
     sizes.window, sizes.sampling_steps = (30, 50) if accelerated else (2, 5)
     print(
-        f"{devices}; matrix products at {matrix_rate / 1e12:.3g} TFLOP/s; {sizes.sampling_steps} DDIM steps"
+        f"{devices}; matrix products at {matrix_rate / 1e12:.3g} TFLOP/s; "
+        f"{sizes.sampling_steps} DDIM steps"
     )
 
     for case in sizes.cases or (_ACCELERATOR_CASES if accelerated else _CPU_CASES):
         recipe, batch = case.rsplit(":", 1)[0], int(case.rsplit(":", 1)[1])
-        task, flops = (
-            experiment(recipe, {"train.dtype": "float32"}).task,
-            3 * batch * _apart(_forward_flops, recipe),
-        )
+        side, dropout, flops = _apart(_describe, recipe)
+        flops *= 3 * batch  # the backward pass is twice the forward one
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["DIFFNAT_CACHE"] = f"{scratch}/cache"  # the first start compiles everything
             (folder := Path(scratch, "images")).mkdir()
             for index, pixels in enumerate(
-                np.random.default_rng(0).integers(0, 256, (512, *task.size, 3), np.uint8)
+                np.random.default_rng(0).integers(0, 256, (512, side, side, 3), np.uint8)
             ):
                 Image.fromarray(pixels).save(folder / f"{index}.png")
             ours = _ours(recipe, batch, Path(scratch), sizes)
@@ -155,7 +152,7 @@ def main() -> None:
                 "Peak (GB)",
                 "Warm-up (s)",
             )
-            shared = {"batch": batch, "dropout": task.network.dropout, "window": sizes.window}
+            shared = {"batch": batch, "dropout": dropout, "window": sizes.window}
             shared |= {"rounds": sizes.rounds, "sampling-steps": sizes.sampling_steps}
             flags = [f"--{key}={value}" for key, value in shared.items()]
             for name in ("ours", *sizes.peers):

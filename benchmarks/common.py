@@ -36,7 +36,7 @@ def medians(calls: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
 
 
 def training_step(built: build.Experiment) -> Callable[[], Any]:
-    """The trainer's own step, on random weights and a random batch that is already on the devices."""
+    """The trainer's own step, on random weights and a random batch."""
     trainer, task = built.trainer(), built.task
     state = trainer.initial_state(random_like(task.network.param_shapes()))
     carry, frozen = parallel.replicate(

@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("--num", type=int, default=100, help="images in each of the two sets")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
+    parallel.keep_freed_memory()
     print(parallel.start())
     torch.backends.cudnn.allow_tf32 = False  # metrics are computed in full float32
     print_header("Metric", "Images", "Ours (s)", "PyTorch (s)", "Ratio")

@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    parallel.keep_freed_memory()
     print(parallel.start())
     print_header("Case", "Recipe", "Batch", "Step without (s)", "Whole", "Alone")
     for name in arguments.cases:

@@ -56,8 +56,8 @@ def evaluate(
 ) -> Iterator[Evaluation]:
     """Scores each of these checkpoints, and writes its scores and pictures into the run."""
     experiment, upscaling = run.experiment, run.experiment.task.upscaling
-    names = _UPSCALING_METRICS if upscaling else _GENERATION_METRICS
-    names = scoring.metric_names(names if request.metrics is None else request.metrics)
+    defaults = _UPSCALING_METRICS if upscaling else _GENERATION_METRICS
+    names = scoring.metric_names(defaults if request.metrics is None else request.metrics)
     unsuitable = scoring.needing(names, "prompt", *["pairs"] * (not upscaling))
     require(
         not unsuitable,

@@ -1,6 +1,7 @@
 """Paths that may be local or in a bucket, the cache folder, and writes that cannot tear."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
@@ -14,6 +15,9 @@ from etils import epath
 
 from diffnat_jax.errors import UserError, require
 
+# Buckets go through gcsfs, also where TensorFlow happens to be installed.
+os.environ.setdefault("EPATH_USE_TF", "0")
+
 PathLike = str | os.PathLike[str]
 
 
@@ -23,7 +27,10 @@ def is_remote(path: PathLike) -> bool:
 
 def locate(path: PathLike) -> epath.Path:
     """An absolute path; the shell does not expand `~` after `--flag=`."""
-    return epath.Path(path if is_remote(path) else Path(path).expanduser().resolve())
+    if not is_remote(path):
+        return epath.Path(Path(os.path.expanduser(path)).resolve())  # noqa: PTH111 (never raises)
+    require(os.fspath(path).startswith("gs://"), f"{path} is neither a local path nor a gs:// one.")
+    return epath.Path(path)
 
 
 def cache_dir(name: str) -> Path:
@@ -36,6 +43,12 @@ def cache_dir(name: str) -> Path:
 def digest(*parts: Any) -> str:
     """A short key for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@functools.cache
+def code_digest() -> str:
+    """Of this package's source, for cached results that an edit to a sampler must outdate."""
+    return digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])
 
 
 @contextlib.contextmanager
@@ -52,7 +65,10 @@ def replacing(path: PathLike) -> Iterator[epath.Path]:
 
 
 def write_bytes(path: PathLike, content: bytes) -> None:
-    with replacing(path) as scratch:
+    # A bucket's object appears whole or not at all.
+    with (
+        contextlib.nullcontext(epath.Path(path)) if is_remote(path) else replacing(path) as scratch
+    ):
         scratch.write_bytes(content)
 
 

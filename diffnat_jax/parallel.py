@@ -1,7 +1,9 @@
 """Devices and hosts. Everything else sees one global batch and one copy of the weights."""
 
 import collections
+import ctypes
 import os
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -30,10 +32,14 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None) ->
 
 def start() -> str:
     """Turns on the compilation cache, checks the devices and describes them."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    if not has_accelerator() and not jax.config.jax_platforms and (extra := _idle_accelerator()):
+    if (
+        not has_accelerator()
+        and not jax.config.values["jax_platforms"]
+        and (extra := _installed_accelerator())
+    ):
         raise UserError(
             f"This machine has a {extra.upper()} device, but JAX sees only the CPU. Run "
             f"`pip install -e '.[{extra}]'` in the checkout, or set JAX_PLATFORMS=cpu to use the "
@@ -48,7 +54,19 @@ def start() -> str:
     return f"{devices} on {host_count()} host{'s' * (host_count() > 1)}"
 
 
-def _idle_accelerator() -> str | None:
+def keep_freed_memory() -> None:
+    """Where there is only a CPU, has glibc keep what XLA frees. Call it before any other JAX.
+
+    XLA allocates its scratch space anew for every step, and faulting those pages in again costs a
+    tenth of the step. This affects the whole process, so only the commands ask for it.
+    """
+    if platform.libc_ver()[0] == "glibc" and not _installed_accelerator():
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def _installed_accelerator() -> str | None:
     """The install extra for an accelerator that is physically present."""
     from jax._src import hardware_utils
 

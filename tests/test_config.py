@@ -1,11 +1,11 @@
 import json
 
 import pytest
+from diffnat_jax.configs import base
 from hypothesis import given
 from hypothesis import strategies as st
 
 from diffnat_jax import UserError, build, config
-from diffnat_jax.configs import base
 from diffnat_jax.diffusion import PROCESSES
 from tests.helpers import experiment
 

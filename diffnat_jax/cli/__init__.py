@@ -37,6 +37,7 @@ def _quieten_checkpoint_threads() -> None:
 def _run(arguments: argparse.Namespace) -> None:
     from diffnat_jax import parallel
 
+    parallel.keep_freed_memory()
     if arguments.distributed or arguments.coordinator:
         parallel.join_hosts(arguments.coordinator, arguments.num_hosts, arguments.host_index)
     devices = parallel.start()

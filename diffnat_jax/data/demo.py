@@ -15,7 +15,7 @@ from diffnat_jax.data.source import Entry, Source
 
 class Crops(NamedTuple):
     photos: tuple[str, ...]
-    count: int
+    number: int
     sides: tuple[int, int]
     turned: bool  # by any number of right angles
 
@@ -39,10 +39,10 @@ def from_skimage(label: str) -> Source:
     def entries() -> Iterator[Entry]:
         photos = [images.decode(path.read_bytes()) for path in paths]
         random = np.random.RandomState(0)  # this generator's stream is frozen across versions
-        for index in range(crops.count):
+        for index in range(crops.number):
             photo, side = photos[random.randint(len(photos))], random.randint(*crops.sides)
             left, top = (random.randint(length - side + 1) for length in photo.size)
             turns = random.randint(4) * crops.turned
             yield Entry(f"{index:05d}", functools.partial(_crop, photo, left, top, side, turns))
 
-    return Source(label, crops.count, entries, paths, [repr(crops)])
+    return Source(label, crops.number, entries, paths, [repr(crops)])

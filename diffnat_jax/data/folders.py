@@ -44,8 +44,9 @@ def _sort_out(label: str, names: Iterable[str]) -> tuple[list[str], list[str]]:
 def walk(root: epath.Path) -> Iterator[str]:
     """The relative names of all files, following each linked folder once."""
     if files.is_remote(root):
+        top = os.fspath(root).partition("://")[2]  # folders come back without the scheme
         for folder, _, names in root.walk():
-            yield from (os.fspath((folder / name).relative_to(root)).lstrip("/") for name in names)
+            yield from (f"{folder}/{name}".partition(f"{top}/")[2] for name in names)
         return
 
     def refuse(error: OSError) -> None:

@@ -87,7 +87,8 @@ def _compute(
         return picture.pixels, [batcher.extractor.prepare(picture) for batcher in batchers.values()]
 
     unreadable: list[str] = []
-    sizes, shown = [], []
+    sizes = []
+    shown: list[np.ndarray] = []
     for pixels, items in map_in_threads(prepare, part.load(unreadable)):
         sizes.append(pixels.shape[:2])
         if show and len(shown) < min(_SHOWN, max(8, _MOST_SHOWN_BYTES // pixels.size)):
@@ -116,7 +117,7 @@ def _joined(paths: Iterable[Path], count: int) -> np.ndarray:
 
 def extract(images: ImageSet, batchers: Mapping[str, Batcher], show: bool = False) -> Features:
     names = {name: f"{files.digest(b.extractor.protocol)}.npy" for name, b in batchers.items()}
-    folders = []
+    folders: list[Path] = []
     with tqdm(desc=images.name, total=images.size, unit="image", delay=2, leave=False) as bar:
         for part in images.parts():
             folder = files.cache_dir("features") / part.key

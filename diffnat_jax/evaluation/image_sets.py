@@ -122,17 +122,28 @@ class Selection:
             truth = self[rows]
             return map(Picture, map(str, rows), restore(rows, truth), truth)
 
-        return _indexed(name, files.digest(key, self.key), len(self), make, **protocol)
+        return _indexed(
+            name,
+            files.digest(key, self.key),
+            len(self),
+            make,
+            originals=self.dataset.content,
+            **protocol,
+        )
 
 
 def from_model(name: str, model: Model, sampling: Sampling, num: int, truth: Selection) -> ImageSet:
     """Samples. A super-resolution model restores `truth` from its shrunken copies."""
     task = model.task
     protocol = {"sampler": sampling.sampler, "steps": sampling.steps, "seed": sampling.seed}
-    settings = task.process, task.network.architecture, task.size, task.upscaling
-    key = files.digest(
-        _digest_arrays(model.weights), repr(settings), str(task.network.dtype), protocol
+    settings = (
+        task.process,
+        task.network.architecture,
+        task.size,
+        task.upscaling,
+        task.network.dtype,
     )
+    key = files.digest(_digest_arrays(model.weights), repr(settings), files.code_digest(), protocol)
     if upscaling := task.upscaling:
 
         def restore(rows: np.ndarray, pixels: np.ndarray) -> Iterator[np.ndarray]:
@@ -147,22 +158,25 @@ def from_model(name: str, model: Model, sampling: Sampling, num: int, truth: Sel
     return _indexed(name, key, num, make, **protocol)
 
 
-def _stem(name: str) -> str:
-    return str(PurePosixPath(name).with_suffix(""))
+def _likeness(first: str, second: str) -> tuple[int, bool]:
+    """Among namesakes, the best differs in the fewest folders, and then has the same suffix."""
+    a, b = PurePosixPath(first), PurePosixPath(second)
+    return -len(set(a.parent.parts) ^ set(b.parent.parts)), a.suffix == b.suffix
 
 
 def _partners(source: Source, truth: Source) -> dict[str, Entry]:
-    """For each name in `source`, the entry of `truth` that has it, whatever the suffix."""
+    """For each name in `source`, the entry of `truth` with the same stem."""
     names, entries = [entry.name for entry in source.entries()], list(truth.entries())
     if len(names) == len(entries) == 1:
         return {names[0]: entries[0]}
     by_stem: dict[str, list[Entry]] = {}
     for entry in entries:
-        by_stem.setdefault(_stem(entry.name), []).append(entry)
+        by_stem.setdefault(PurePosixPath(entry.name).stem, []).append(entry)
     partners = {}
     for name in names:
-        found = by_stem.get(_stem(name), [])
-        found = [entry for entry in found if entry.name == name] or found
+        found = by_stem.get(PurePosixPath(name).stem, [])
+        best = max((_likeness(name, entry.name) for entry in found), default=None)
+        found = [entry for entry in found if _likeness(name, entry.name) == best]
         require(
             len(found) == 1,
             f"Pairs match by file name, but {name} in {source.name} has {len(found) or 'no'} "
@@ -196,10 +210,8 @@ def from_source(source: Source, side: int | None = None, truth: Source | None = 
             with_partner if truth else Picture, decoded(entries, prepare, unreadable, side)
         )
 
-    content = content_digest(source)
-    key = files.digest(
-        content, truth and content_digest(truth), side, DECODING_VERSION, _part_size()
-    )
+    content, originals = content_digest(source), truth and content_digest(truth)
+    key = files.digest(content, originals, side, DECODING_VERSION, _part_size())
 
     def parts() -> Iterator[Part]:
         remaining = iter(source.entries())
@@ -208,5 +220,7 @@ def from_source(source: Source, side: int | None = None, truth: Source | None = 
                 return
             yield Part(files.digest(key, number), len(entries), functools.partial(load, entries))
 
-    protocol = {"content": content, "resize": _resizing(side)}
+    protocol = {"content": content, "resize": _resizing(side)} | (
+        {"originals": originals} if truth else {}
+    )
     return ImageSet(source.name, source.count, parts, protocol, source)

@@ -61,7 +61,7 @@ def kurtosis(sets: Mapping[str, np.ndarray]) -> bytes:
     return out.getvalue()
 
 
-def _lines(axes: Any, curves: Mapping[str, tuple[Any, Any]]) -> None:
+def _lines(axes: Any, curves: Mapping[str, Any]) -> None:
     handles = [axes.plot(*xy, marker="." if len(xy[0]) < 30 else None)[0] for xy in curves.values()]
     axes.legend(handles, list(map(_short, curves)))
     axes.grid(alpha=0.3)
@@ -76,7 +76,7 @@ def losses(logs: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes:
                 name: np.array([(r["step"], r[key]) for r in rows], float)
                 for name, rows in logs.items()
             }
-            _lines(axes, {name: tuple(xy.reshape(-1, 2).T) for name, xy in points.items()})
+            _lines(axes, {name: xy.reshape(-1, 2).T for name, xy in points.items()})
             axes.set(xlabel="Step", ylabel=label, yscale="log")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter(lambda y, _: f"{y:g}" * (f"{y:e}"[0] in "25"))

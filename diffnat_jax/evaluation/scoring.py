@@ -100,9 +100,8 @@ class Scorer:
                 "×".join(map(str, min(images.sizes))) if len(images.sizes) == 1 else "various"
             )
             other, count = None, images.count
-            if reference and metric.against in ("reference", "pairs", "data"):
-                protocol |= {f"reference_{key}": x for key, x in reference.protocol.items()}
             if reference and metric.against in ("reference", "data"):
+                protocol |= {f"reference_{key}": x for key, x in reference.protocol.items()}
                 protocol["reference_count"] = reference.count
                 other, count = reference.arrays[metric.extractor], min(count, reference.count)
             if metric.against == "prompt":
@@ -149,7 +148,7 @@ def score_files(
     images = image_sets.from_source(source, side, reference if needing(names, "pairs") else None)
     scorer = Scorer(names, options)
     ours = scorer.features(images)
-    if not reference:
+    if not reference or not needing(names, "reference", "data"):
         return scorer.score(ours, None)
     if len(ours.sizes) == 1 and len(set(size := min(ours.sizes))) == 1 and not native:
         side = size[0]

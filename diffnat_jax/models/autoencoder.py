@@ -42,7 +42,7 @@ class Coder(nn.Module):
         design = self.design
         norm: dict[str, Any] = {"groups": design.groups, "epsilon": 1e-6}
         # Block by block, so that a gradient through the decoder keeps only their inputs.
-        resnet = functools.partial(nn.remat(layers.ResnetBlock), **norm)
+        resnet: Any = functools.partial(nn.remat(layers.ResnetBlock), **norm)
         widths = design.widths[::-1] if self.decodes else design.widths
 
         def middle(h: Array) -> Array:

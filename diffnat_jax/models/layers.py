@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffnat_jax.models import winograd
+
 # PyTorch's default, so that learning rates from the literature carry over.
 KERNEL_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
@@ -49,6 +51,8 @@ def convolve(x: Array, kernel: Array, stride: int, padding: Any) -> Array:
     kernel = kernel.astype(x.dtype)
     if kernel.shape[:2] == (1, 1) and stride == 1:
         return x @ kernel[0, 0]
+    if stride == 1 and padding == [(1, 1)] * 2 and winograd.suits(x, kernel):
+        return winograd.convolve(x, kernel)
     return jax.lax.conv_general_dilated(
         x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )

@@ -70,5 +70,5 @@ def axis_operator(length: int) -> AxisOperator:
     valid = (positions < counts[:, None, None]).astype(np.float32)
     average = np.zeros((WAVELETS, 2, length))
     shares = (valid / counts[:, None, None])[:, None] @ matrices
-    np.add.at(average, (slice(None), slice(None), windows), shares)
+    np.add.at(np.moveaxis(average, 2, 0), windows, np.moveaxis(shares, (2, 3), (0, 1)))
     return AxisOperator(windows, matrices, valid, average.astype(np.float32))

@@ -68,7 +68,7 @@ def write(model: Model, folder: files.PathLike) -> None:
         task.upscaling is None and task.codec == Pixels(),
         "diffusers' DDPMPipeline is unconditional and works on pixels, and this model is not.",
     )
-    processes = {
+    processes: dict[object, dict[str, str]] = {
         Isotropic(schedule, prediction): {"beta_schedule": beta, "prediction_type": kind}
         for beta, schedule in _SCHEDULES.items()
         for kind, prediction in _PREDICTIONS.items()

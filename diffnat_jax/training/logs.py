@@ -1,14 +1,16 @@
-"""What a run shows of itself: metrics.jsonl, TensorBoard events and sample grids."""
+"""What a run shows of itself: metrics.jsonl, TensorBoard events, sample grids and progress."""
 
 import contextlib
 import json
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
-from diffnat_jax import files
+from diffnat_jax import files, parallel
 from diffnat_jax.data import images
 from diffnat_jax.training.run_directory import RunDirectory
 
@@ -76,3 +78,34 @@ class FileLogs(Logs):
         if files.is_remote(self._run.path):
             for path in (local / _METRICS, *(local / "tensorboard").iterdir()):
                 files.write_bytes(self._run.path / path.relative_to(local), path.read_bytes())
+
+
+class ProgressBar(tqdm):
+    def __init__(self, first: int, total: int, batch_size: int) -> None:
+        self._batch_size, self._first = batch_size, first
+        super().__init__(
+            initial=first,
+            total=total,
+            bar_format="{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {pace}",
+            disable=not parallel.is_main_host(),
+            mininterval=0.2 if sys.stderr.isatty() else 30,
+            maxinterval=60,
+            miniters=1,
+            smoothing=0.05,
+            dynamic_ncols=True,
+        )
+
+    def advance(self) -> None:
+        if self.n == self._first:
+            self.unpause()  # compiling says nothing about the pace
+        self.update()
+
+    @property
+    def format_dict(self) -> Any:
+        values = super().format_dict
+        done = self.n - self._first
+        if done < 2:
+            return values | {"pace": "compiling"}
+        rate = values["rate"] or done / values["elapsed"]
+        left = self.format_interval((self.total - self.n) / rate)
+        return values | {"pace": f"{rate * self._batch_size:.1f} images/s, {left} left"}

@@ -4,21 +4,19 @@ import contextlib
 import dataclasses
 import logging
 import signal
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from diffnat_jax import parallel
 from diffnat_jax.data.batches import training_batches
 from diffnat_jax.errors import require
 from diffnat_jax.tasks.model import Model
 from diffnat_jax.training.checkpoints import CheckpointWriter
-from diffnat_jax.training.logs import FileLogs, Logs
+from diffnat_jax.training.logs import FileLogs, Logs, ProgressBar
 from diffnat_jax.training.run_directory import RunDirectory
 from diffnat_jax.training.step import State, Status, Trainer
 
@@ -98,7 +96,7 @@ def train(
         stack.callback(logs.close)
         batches = training_batches(pixels, trainer.batch_size, trainer.parts, trainer.seed, first)
         stack.callback(batches.close)
-        bar = stack.enter_context(_progress_bar(first, timetable.steps))
+        bar = stack.enter_context(ProgressBar(first, timetable.steps, trainer.batch_size))
 
         for step in range(first + 1, timetable.steps + 1):
             stop_flag = parallel.on_each_device(np.float32(bool(signals)))
@@ -112,7 +110,7 @@ def train(
             # Several hosts must stop at the same step, so they go by the flag that they all saw.
             stopping = earlier.stop_requested if parallel.host_count() > 1 else bool(signals)
             last = step == timetable.steps
-            bar.update()
+            bar.advance()
 
             if last or step % timetable.log_every == 0:
                 with np.errstate(invalid="ignore"):  # a window of skipped steps has no mean
@@ -121,9 +119,7 @@ def train(
                 skipped = int(state.skipped)
                 values["learning_rate"] = float(trainer.optimization.rate(step - 1 - skipped))
                 logs.scalars(step, values | {"images_per_second": rate, "skipped": skipped})
-                bar.set_postfix_str(
-                    f"{rate:.1f} images/s, loss {values['loss']:.4f}", refresh=False
-                )
+                bar.set_postfix_str(f"loss {values['loss']:.4f}", refresh=False)
                 window, logged, since = parallel.replicate(empty_window), step, time.perf_counter()
                 checkpoints.check()
 
@@ -141,16 +137,3 @@ def train(
 
     if skipped := int(state.skipped):
         log.warning("%d of %d steps were not finite and were skipped.", skipped, timetable.steps)
-
-
-def _progress_bar(first: int, total: int) -> tqdm:
-    return tqdm(
-        initial=first,
-        total=total,
-        bar_format="{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {remaining} left",
-        disable=not parallel.is_main_host(),
-        mininterval=0.2 if sys.stderr.isatty() else 30,
-        maxinterval=60,
-        smoothing=0.05,
-        dynamic_ncols=True,
-    )

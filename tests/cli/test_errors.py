@@ -14,6 +14,7 @@ from tests.helpers import refusal, train_command
         ({"train.steps": "many"}, "must be a whole number"),
         ({"train.log_every": 0}, "train.log_every is 0"),
         ({"data.source": "/no/such/photos"}, "/no/such/photos does not exist"),
+        ({"data.source": "https://example.com/a.zip"}, "neither a local path nor"),
         ({"data.resolution": 9}, "--config.data.resolution=10"),
         ({"train.accumulate": 3}, "--config.train.batch_size=9"),
         ({"process.name": "edgy"}, "choose from isotropic, edge"),

@@ -34,7 +34,7 @@ def gaussian_denoiser(process):
 
 
 def mixture_denoiser(process, images):
-    """The posterior mean of the target, from nothing but `corrupt`, which is affine in its noise."""
+    """The posterior mean of the target, from `corrupt` alone, which is affine in its noise."""
 
     def denoise(noisy, t):
         def component(image):

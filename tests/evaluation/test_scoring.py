@@ -27,7 +27,7 @@ def test_psnr_and_ssim_match_scikit_image(luma, tmp_path):
         write_images(tmp_path / "a", blurred(1)),
         write_images(tmp_path / "b", TRUTH, "bmp"),
     )
-    write_images(truth / "0 unpaired", TRUTH[:1])
+    write_images(truth / "namesakes", TRUTH[::-1])
     result = diffnat_json(
         "score", ours, "--reference", truth, "--metrics=psnr,ssim", *["--luma", "--border=3"] * luma
     )

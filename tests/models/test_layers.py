@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -5,7 +7,7 @@ import numpy as np
 import pytest
 
 from diffnat_jax import UserError
-from diffnat_jax.models import diffusers_unet, layers, weights
+from diffnat_jax.models import diffusers_unet, layers, weights, winograd
 from diffnat_jax.models.unet import UNet
 from tests.helpers import assert_same_bits, experiment, random_params, relative_error
 
@@ -16,6 +18,21 @@ def test_folded_upsampling_equals_doubling_then_convolving():
     params = random_params(jax.eval_shape(nn.Conv(4, (3, 3)).init, jax.random.key(0), X))
     expected = nn.Conv(4, (3, 3)).apply(params, X.repeat(2, 1).repeat(2, 2))
     np.testing.assert_allclose(layers.Conv(4, upsample=True).apply(params, X), expected, atol=1e-5)
+
+
+def test_winograd_equals_the_direct_convolution_with_both_gradients():
+    x, cotangent, kernel = (
+        jax.random.normal(jax.random.key(0), shape)
+        for shape in ((2, 16, 20, 96), (2, 16, 20, 100), (3, 3, 96, 100))
+    )
+    assert winograd.suits(x, kernel)
+    results = []
+    for padding in ([(1, 1)] * 2, "SAME"):
+        output, pull = jax.vjp(
+            functools.partial(layers.convolve, stride=1, padding=padding), x, kernel
+        )
+        results.append((output, *pull(cotangent)))
+    assert all(0 < relative_error(*pair) < 1e-5 for pair in zip(*results, strict=True))
 
 
 def test_group_norm_with_modulation_equals_flax():
