@@ -18,6 +18,7 @@ from diffnat_jax.tasks.model import Model
 from diffnat_jax.tasks.task import Weights
 from diffnat_jax.training import checkpoints, loop
 from diffnat_jax.training.run_directory import RunDirectory
+from diffnat_jax.training.step import State, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -64,43 +65,46 @@ def load(model: files.PathLike, step: int | None = None) -> Model:
 def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
     """Trains from the start, or from the last checkpoint in `workdir`."""
     trainer, directory = experiment.trainer(), RunDirectory(workdir)
+    run, task, timetable = Run(directory, experiment), experiment.task, experiment.timetable
     directory.require_ours()
     source = open_source(experiment.source)
-    for_losses = {name: loss.load() for name, loss in experiment.task.image_losses.items()}
+    for_losses = {name: loss.load() for name, loss in task.image_losses.items()}
     with directory.locked() if parallel.is_main_host() else contextlib.nullcontext():
-        saved = checkpoints.saved_steps(directory)
-        if saved:
+        done = max(checkpoints.saved_steps(directory), default=0)
+        if done:
             _require_same_meaning(experiment, Run.open(workdir))
-        dataset = load_dataset(source, experiment.task.size[0])
-        shapes = experiment.task.network.param_shapes()
-        if saved:
+        dataset = load_dataset(source, task.size[0])
+        if done:
             _require_same_images(dataset, directory)
-            if saved[-1] >= experiment.timetable.steps:
-                log.info(
-                    "%s is already at step %d. Raise train.steps to go on.", workdir, saved[-1]
-                )
-                return
-            log.info("Resuming %s from step %d", workdir, saved[-1])
-            template = jax.eval_shape(trainer.initial_state, shapes)
-            state = checkpoints.read_state(directory, saved[-1], template)
-        else:
-            params = _pretrained(experiment) if experiment.init_from else trainer.initial_params()
-            state = trainer.initial_state(params)
-        log.info("UNet: %.2fM parameters", parameter_overview.count_parameters(shapes) / 1e6)
+        if done >= timetable.steps:
+            log.info("%s is already at step %d. Raise train.steps to go on.", workdir, done)
+            return
 
         parallel.wait_for_hosts("read the run directory")
         if parallel.is_main_host():
             directory.describe(experiment.values, dataset.content)
-            if not saved:
-                directory.write_prior(experiment.task.remember(dataset.pixels))
-                overview = parameter_overview.get_parameter_overview(shapes, include_stats=False)
-                files.write_bytes(directory.path / "parameters.txt", f"{overview}\n".encode())
+            if not done:
+                directory.write_prior(task.remember(dataset.pixels))
         parallel.wait_for_hosts("describe the run")
 
-        model = Run(directory, experiment).model(None)
+        model = run.model(None)
         model.weights.frozen.update(for_losses)
-        loop.train(trainer, experiment.timetable, directory, model, state, dataset.pixels)
-    log.info("Trained to step %d in %s", experiment.timetable.steps, workdir)
+        # The state gets no name here, which would keep a second copy of it alive.
+        loop.train(trainer, timetable, directory, model, _start(run, trainer, done), dataset.pixels)
+    log.info("Trained to step %d in %s", timetable.steps, workdir)
+
+
+def _start(run: Run, trainer: Trainer, step: int) -> State:
+    if step:
+        log.info("Resuming %s from step %d", run.directory, step)
+        template = jax.eval_shape(trainer.initial_state, trainer.task.network.param_shapes())
+        return checkpoints.read_state(run.directory, step, template)
+    params = _pretrained(run.experiment) if run.experiment.init_from else trainer.initial_params()
+    log.info("UNet: %s parameters", f"{parameter_overview.count_parameters(params):,}")
+    if parallel.is_main_host():
+        overview = parameter_overview.get_parameter_overview(params, include_stats=False)
+        files.write_bytes(run.directory.path / "parameters.txt", f"{overview}\n".encode())
+    return trainer.initial_state(params)
 
 
 def _require_same_meaning(experiment: build.Experiment, run: Run) -> None:

@@ -32,6 +32,10 @@ class Features:
     arrays: dict[str, np.ndarray]  # by extractor
     shown: np.ndarray | None  # the first few pictures, if they were asked for
 
+    def described(self) -> dict[str, Any]:
+        size = "×".join(map(str, min(self.sizes))) if len(self.sizes) == 1 else "various"
+        return {**self.protocol, "count": self.count, "size": size}
+
 
 class Batcher:
     """Gathers prepared pictures of one shape into batches for an extractor."""

@@ -61,7 +61,7 @@ class Scorer:
         self._unavailable: dict[str, str] = {}
         self._also = also
         self._batchers = {name: features.Batcher(EXTRACTORS[name](options)) for name in also}
-        self._warned: set[str] = set()
+        self._warn_once = functools.cache(functools.partial(log.warning, "Warning: %s"))
         for name in metric_names(names):
             metric = METRICS[name]
             require(metric.against != "prompt" or options.prompt, f"{name} needs --prompt.")
@@ -90,43 +90,37 @@ class Scorer:
     def score(self, images: Features, reference: Features | None, margins: bool = False) -> Scores:
         scores = Scores(unavailable=self._unavailable)
         for name in self.names:
-            metric = METRICS[name]
-            protocol = {
-                **self._batchers[metric.extractor].extractor.protocol,
-                "count": images.count,
-            }
-            protocol |= {key: x for key, x in images.protocol.items() if key != "content"}
-            protocol["size"] = (
-                "×".join(map(str, min(images.sizes))) if len(images.sizes) == 1 else "various"
-            )
-            other, count = None, images.count
-            if reference and metric.against in ("reference", "data"):
-                protocol |= {f"reference_{key}": x for key, x in reference.protocol.items()}
-                protocol["reference_count"] = reference.count
-                other, count = reference.arrays[metric.extractor], min(count, reference.count)
-            if metric.against == "prompt":
-                other, protocol["prompt"] = self._prompt, self.options.prompt
-            require(
-                count >= metric.least, f"{name} needs {metric.least} or more images in each set."
-            )
-            if count < metric.stable_from:
-                scores.warnings.append(
-                    f"{name} from {count} images is biased and noisy ({metric.stable_from} or more "
-                    "are usual). Compare it only with scores from the same counts."
-                )
-
-            ours = images.arrays[metric.extractor]
-            reduce = functools.partial(lambda m, b, a: m.reduce(a, b), metric, other)
-            scores.values[name], scores.protocols[name] = reduce(ours), protocol
-            if metric.against == "data" and other is not None:
-                scores.values[f"{name}_reference"] = reduce(other)
-            if margins and images.count >= 4 * metric.least:
-                scores.margins[name] = statistics.margin(reduce, ours)
-        for warning in scores.warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                log.warning("Warning: %s", warning)
+            uses_reference = METRICS[name].against in ("reference", "data")
+            self._add(scores, name, images, reference if uses_reference else None, margins)
         return scores
+
+    def _add(
+        self, scores: Scores, name: str, images: Features, reference: Features | None, margin: bool
+    ) -> None:
+        metric = METRICS[name]
+        count = min(each.count for each in (images, reference) if each)
+        require(count >= metric.least, f"{name} needs {metric.least} or more images in each set.")
+        if count < metric.stable_from:
+            scores.warnings.append(
+                f"{name} from {count} images is biased and noisy ({metric.stable_from} or more are "
+                "usual). Compare it only with scores from the same counts."
+            )
+            self._warn_once(scores.warnings[-1])
+
+        protocol = self._batchers[metric.extractor].extractor.protocol | images.described()
+        protocol.pop("content", None)  # what is being scored is not part of how
+        ours, other = images.arrays[metric.extractor], None
+        if reference:
+            other = reference.arrays[metric.extractor]
+            protocol |= {f"reference_{key}": x for key, x in reference.described().items()}
+        elif metric.against == "prompt":
+            other, protocol["prompt"] = self._prompt, self.options.prompt
+
+        scores.values[name], scores.protocols[name] = metric.reduce(ours, other), protocol
+        if metric.against == "data" and other is not None:
+            scores.values[f"{name}_reference"] = metric.reduce(other, None)
+        if margin and images.count >= 4 * metric.least:
+            scores.margins[name] = statistics.margin(lambda half: metric.reduce(half, other), ours)
 
 
 def score_files(
