@@ -14,7 +14,7 @@ from diffnat_jax.errors import require_choice
 class Flow(Gaussian):
     times: str = "uniform"
 
-    samplers: ClassVar[tuple[str, ...]] = ("dpmpp_2m", "ancestral", "ddim", "euler", "heun")
+    samplers: ClassVar[tuple[str, ...]] = ("ancestral", "heun", "dpmpp_2m", "euler", "ddim")
 
     def __post_init__(self) -> None:
         require_choice("times", self.times, ("uniform", "logit_normal"))
