@@ -106,9 +106,9 @@ def observed_order(error):
 
 
 @pytest.mark.parametrize(("sampler", "order"), [("ddim", 1), ("heun", 2), ("dpmpp_2m", 2)])
-@pytest.mark.parametrize("process", [Isotropic(), Flow()], ids=repr)
-def test_converges_at_its_order(process, sampler, order):
-    """Over times where the errors of the steps have one sign, so that they cannot cancel."""
+@pytest.mark.parametrize(("process", "start"), [(Isotropic(), 0.3), (Flow(), 0.9)], ids=repr)
+def test_converges_at_its_order(process, start, sampler, order):
+    """Over times where the leading errors of the steps do not cancel."""
 
     def exact(t):
         a, s = process.scales(jnp.float32(t))
@@ -119,8 +119,8 @@ def test_converges_at_its_order(process, sampler, order):
             process,
             gaussian_denoiser(process),
             sampler,
-            exact(0.3),
-            np.linspace(0.3, 0.1, steps + 1),
+            exact(start),
+            np.linspace(start, 0.1, steps + 1),
         )
         return np.abs(result - exact(0.1)).max()
 

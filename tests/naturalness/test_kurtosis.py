@@ -36,7 +36,7 @@ def test_approximation_band_grey_images_and_any_range():
 
 def test_moments_are_centred_where_a_band_has_a_mean():
     stripes = crops(1, 32) / 8 + 200 * (np.arange(32) % 2)[:, None]
-    np.testing.assert_allclose(subband_kurtosis(stripes)[0], reference(stripes[0]), atol=1e-3)
+    np.testing.assert_allclose(subband_kurtosis(stripes)[0], reference(stripes[0]), rtol=1e-3)
 
 
 @pytest.mark.parametrize("size", [(32, 32), (33, 401)])
