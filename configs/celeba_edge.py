@@ -1,4 +1,4 @@
-"""Edge-preserving noise on CelebA at 128², with its authors' network, target and optimiser."""
+"""Edge-preserving noise on CelebA at 128², with its authors' network and optimiser."""
 
 from diffnat_jax.configs import base
 from ml_collections import ConfigDict
@@ -13,7 +13,6 @@ def get_config() -> ConfigDict:
     config.model.attention_at = (16, 8)
     config.model.head_width = 64
     config.process.name = "edge"
-    config.process.edge.prediction = "scaled_noise"
     config.process.isotropic.prediction = "noise"  # with the next two, their baselines
     config.process.blue_noise.gamma_width = 0.2
     config.process.inverse_heat.max_blur = 1.0

@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     config = celeba_edge.get_config()
     config.data.source = "data/sketches"
-    config.process.edge.prediction = "v"  # learns the white background far sooner than scaled_noise
+    config.process.edge.prediction = "v"  # unlike a noise target, it trains the background's level
     config.process.isotropic.prediction = "v"
     config.optimizer.learning_rate = 2e-4
     config.train.steps = 100_000

@@ -13,6 +13,8 @@ from diffnat_jax.diffusion.isotropic import Isotropic
 
 @dataclasses.dataclass(frozen=True)
 class Edge(EdgeDamping, Isotropic):
+    prediction: str = "scaled_noise"
+
     samplers: ClassVar[tuple[str, ...]] = ("ancestral", "ddim", "euler")
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ class Isotropic(Gaussian):
     schedule: str = "linear"
     prediction: str = "v"
 
-    samplers: ClassVar[tuple[str, ...]] = ("dpmpp_2m", "ancestral", "ddim", "euler", "heun")
+    samplers: ClassVar[tuple[str, ...]] = ("ancestral", "dpmpp_2m", "ddim", "euler", "heun")
 
     def __post_init__(self) -> None:
         require_choice("schedule", self.schedule, schedules.BETAS)

@@ -62,7 +62,9 @@ def test_corruption_ignores_batch_mates(name):
 
 
 @pytest.mark.parametrize("flat", [False, True])
-@pytest.mark.parametrize(("kind", "twin"), [(Edge, Isotropic()), (EdgeFlow, Flow())])
+@pytest.mark.parametrize(
+    ("kind", "twin"), [(Edge, Isotropic(prediction="scaled_noise")), (EdgeFlow, Flow())]
+)
 def test_edge_processes_reduce_to_their_twins(kind, twin, flat):
     process, clean = (kind(), jnp.full_like(CLEAN, 0.4)) if flat else (kind(tau="one"), CLEAN)
     ours, theirs = process.corrupt(clean, NOISE, T), twin.corrupt(clean, NOISE, T)
@@ -106,8 +108,8 @@ def test_edge_variance_matches_the_formula_going_forward_and_after_an_ancestral_
         )
 
 
-def test_edge_can_predict_the_papers_scaled_noise():
-    target = Edge(prediction="scaled_noise").corrupt(CLEAN[:1], NOISE[:1], at(0.2)).target
+def test_edge_predicts_the_papers_scaled_noise():
+    target = Edge().corrupt(CLEAN[:1], NOISE[:1], at(0.2)).target
     np.testing.assert_allclose(
         target[0], edge_sigma(CLEAN[0], "linear", 0.2)[..., None] * NOISE[0], atol=1e-4
     )
