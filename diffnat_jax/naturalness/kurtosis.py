@@ -36,18 +36,17 @@ def _standardised(images: ArrayLike) -> Array:
     return x * jax.lax.rsqrt(variance + _VARIANCE_FLOOR)
 
 
-def _image_kurtosis(image: Array, wavelets: Any, bands: int) -> Array:
+def _image_kurtosis(image: Array, rows: AxisOperator, columns: AxisOperator, bands: Any) -> Array:
     """`[wavelets, bands]` for one standardised image, with its channels pooled."""
-    rows: AxisOperator = axis_operator(image.shape[0]).select(wavelets)
-    columns: AxisOperator = axis_operator(image.shape[2]).select(wavelets)
+    rows, columns = jax.tree.map(jnp.asarray, (rows, columns))
     # A band's mean is linear in the image, so one pass gives centred moments.
     means = _einsum("kih,hw,kjw->ijk", rows.average, image.mean(1), columns.average)
 
     def power_sums(patch: Array, row_valid: Array, column_valid: Array) -> Array:
-        halves = [_einsum("kyh,hcw->kycw", rows.matrices[:, i], patch) for i in (0, 1)]
+        halves = [_einsum("kyh,hcw->kycw", rows.matrices[:, i], patch) for i in range(len(means))]
         valid = row_valid[:, :, None, None] * column_valid[:, None, None, :]
         sums = []
-        for i, j in _BANDS[:bands]:
+        for i, j in bands:
             band = _einsum("kycw,kxw->kycx", halves[i], columns.matrices[:, j])
             squares = ((band - means[i, j][:, None, None, None]) * valid) ** 2
             sums.append(jnp.stack([squares.sum((1, 2, 3)), (squares**2).sum((1, 2, 3))]))
@@ -56,7 +55,7 @@ def _image_kurtosis(image: Array, wavelets: Any, bands: int) -> Array:
     @jax.checkpoint
     def tile_sums(tile: Array) -> Array:
         row, column = tile
-        patch = image[jnp.asarray(rows.windows)[row]][:, :, jnp.asarray(columns.windows)[column]]
+        patch = image[rows.windows[row]][:, :, columns.windows[column]]
         return power_sums(patch, rows.valid[:, row], columns.valid[:, column])
 
     tiles = np.array(list(np.ndindex(len(rows.windows), len(columns.windows))))
@@ -72,22 +71,40 @@ def _image_kurtosis(image: Array, wavelets: Any, bands: int) -> Array:
     return fourth / variance / variance - 3
 
 
-def _map_images(function: Callable[..., Array], wavelets: int, x: Array, *more: Array) -> Array:
-    """`vmap`, a chunk of images at a time."""
-    outputs = [axis_operator(side).matrices.shape[2] for side in (x.shape[1], x.shape[3])]
-    budget = _CHUNK_COEFFICIENTS.get(jax.default_backend(), _CHUNK_COEFFICIENTS["accelerator"])
-    fitting = max(1, budget // (wavelets * outputs[0] * outputs[1] * x.shape[2]))
-    if fitting >= len(x):
-        return jax.vmap(function)(x, *more)
-    # A divisor of the batch, because a remainder would be compiled a second time.
-    chunk = max(size for size in range(1, fitting + 1) if len(x) % size == 0)
-    recomputed = jax.checkpoint(lambda arguments: function(*arguments))
-    return jax.lax.map(recomputed, (x, *more), batch_size=chunk if chunk > 1 else None)
+def _operators(x: Array) -> tuple[AxisOperator, AxisOperator]:
+    return axis_operator(x.shape[1]), axis_operator(x.shape[3])
+
+
+def _fitting(x: Array, wavelets: int) -> int:
+    """How many times one image's bands of this many wavelets fit into a chunk."""
+    rows, columns = (operator.matrices.shape[2] for operator in _operators(x))
+    budget = _CHUNK_COEFFICIENTS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+    return max(1, budget // (wavelets * rows * columns * x.shape[2]))
+
+
+def _in_chunks(function: Callable[..., Array], most: int, *arguments: Any) -> Array:
+    """Joins what `function` gives for up to `most` rows at a time of the arguments."""
+    count = len(jax.tree.leaves(arguments)[0])
+    if count <= most:
+        return function(*arguments)
+    # A divisor, because a remainder would be compiled a second time.
+    size = max(n for n in range(1, most + 1) if count % n == 0)
+    chunks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), arguments)
+    results = jax.lax.map(jax.checkpoint(lambda chunk: function(*chunk)), chunks)
+    return results.reshape(count, *results.shape[2:])
 
 
 def _all_bands(x: Array, approximation: bool) -> Array:
-    one_image = functools.partial(_image_kurtosis, wavelets=slice(None), bands=3 + approximation)
-    return _map_images(one_image, WAVELETS, x)
+    rows, columns = _operators(x)
+
+    def one_image(image: Array) -> Array:
+        def some_wavelets(down: Any, across: Any) -> Array:
+            operators = AxisOperator(rows.windows, *down), AxisOperator(columns.windows, *across)
+            return _image_kurtosis(image, *operators, _BANDS[: 3 + approximation])
+
+        return _in_chunks(some_wavelets, _fitting(x, 1), rows[1:], columns[1:])
+
+    return _in_chunks(jax.vmap(one_image), _fitting(x, WAVELETS), x)
 
 
 @functools.partial(jax.jit, static_argnames="approximation")
@@ -113,7 +130,10 @@ def kurtosis_spread(images: ArrayLike, approximation: bool = False) -> Array:
     extremes = jnp.stack([flat.argmax(1), flat.argmin(1)], axis=1)
 
     def spread(image: Array, extreme: Array) -> Array:
-        values = _image_kurtosis(image, extreme // bands, bands)
-        return values[0, extreme[0] % bands] - values[1, extreme[1] % bands]
+        (rows, columns), filters = _operators(x), jnp.array(_BANDS)[extreme % bands]
+        rows = rows.select(extreme // bands, filters[:, 0])
+        columns = columns.select(extreme // bands, filters[:, 1])
+        largest, smallest = _image_kurtosis(image, rows, columns, [(0, 0)])[:, 0]
+        return largest - smallest
 
-    return _map_images(spread, 2, x, extremes)
+    return _in_chunks(jax.vmap(spread), _fitting(x, 2), x, extremes)

@@ -27,8 +27,15 @@ class AxisOperator(NamedTuple):
     valid: Any  # [wavelets, tiles, outputs]: 0 past the end of a wavelet's coefficients
     average: Any  # [wavelets, 2, length]: maps a signal to its mean coefficient
 
-    def select(self, wavelets: Any) -> "AxisOperator":
-        return AxisOperator(self.windows, *(jnp.asarray(x)[wavelets] for x in self[1:]))
+    def select(self, wavelets: Any, filters: Any) -> "AxisOperator":
+        """These wavelets, each with just one of its filters."""
+        matrices, valid, average = (jnp.asarray(x) for x in self[1:])
+        return AxisOperator(
+            self.windows,
+            matrices[wavelets, filters, None],
+            valid[wavelets],
+            average[wavelets, filters, None],
+        )
 
 
 def _coefficient_counts(length: int) -> np.ndarray:
