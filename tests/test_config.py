@@ -1,5 +1,8 @@
+import dataclasses
 import json
+from typing import ClassVar
 
+import jax.numpy as jnp
 import pytest
 from diffnat_jax.configs import base
 from hypothesis import given
@@ -7,7 +10,8 @@ from hypothesis import strategies as st
 
 from diffnat_jax import UserError, build, config
 from diffnat_jax.diffusion import PROCESSES
-from tests.helpers import experiment
+from diffnat_jax.diffusion.gaussian import Gaussian
+from tests.helpers import ROOT, experiment
 
 # The latent recipe reads its autoencoder's config from the hub: see tests/parity.
 RECIPES = [name for name in config.shipped_recipes() if "latent" not in name]
@@ -43,6 +47,16 @@ def test_every_recipe_takes_every_process(recipe):
 )
 def test_overrides_as_people_type_them(key, text, value):
     assert config.flatten(experiment({key: text}).values)[key] == value
+
+
+def test_the_documented_new_process_needs_only_its_line_in_the_table(monkeypatch):
+    code = (ROOT / "docs/processes.md").read_text().split("```python")[1].split("```")[0]
+    names = {"dataclasses": dataclasses, "ClassVar": ClassVar, "Gaussian": Gaussian, "jnp": jnp}
+    exec(code, names | {"__name__": __name__}, names)
+    monkeypatch.setitem(PROCESSES, "quarter_circle", names["QuarterCircle"])
+    process, t = experiment({"process.name": "quarter_circle"}).task.process, jnp.float32(0.4)
+    noisy, target, _ = process.corrupt(0.5, -1.0, t)
+    assert float(process.estimate(target, noisy, t)) == pytest.approx(0.5)
 
 
 def test_derived_values_follow_overrides():
