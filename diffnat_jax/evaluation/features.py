@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import io
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -78,12 +77,6 @@ class Batcher:
         return np.concatenate(done) if done else np.zeros(0)
 
 
-def _save(path: Path, array: np.ndarray) -> None:
-    buffer = io.BytesIO()
-    np.save(buffer, array)
-    files.write_bytes(path, buffer.getvalue())
-
-
 def _compute(
     part: Part, folder: Path, batchers: Mapping[Path, Batcher], show: bool, bar: tqdm
 ) -> None:
@@ -101,9 +94,9 @@ def _compute(
             batcher.add(item)
         bar.update()
     for path, batcher in batchers.items():
-        _save(path, batcher.take())
+        files.write_array(path, batcher.take())
     if show:
-        _save(folder / "shown.npy", np.stack(shown))
+        files.write_array(folder / "shown.npy", np.stack(shown))
     summary = {"count": len(sizes), "sizes": sorted(set(sizes)), "unreadable": unreadable}
     files.write_json(folder / "summary.json", summary)
 

@@ -93,10 +93,8 @@ class RunDirectory:
     def write_prior(self, memory: np.ndarray | None) -> None:
         if memory is None:
             self._prior.unlink(missing_ok=True)
-            return
-        buffer = io.BytesIO()
-        np.save(buffer, memory)
-        files.write_bytes(self._prior, buffer.getvalue())
+        else:
+            files.write_array(self._prior, memory)
 
     def read_prior(self) -> np.ndarray | None:
         return np.load(io.BytesIO(self._prior.read_bytes())) if self._prior.exists() else None
