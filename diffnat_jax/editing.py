@@ -102,10 +102,9 @@ def sdedit(
     for subfolder, pictures in (("results", results), ("pairs", pairs)):
         images.save_all([folder / subfolder / names[name] for name in read], pictures)
 
-    protocol = {"sampler": sampling.sampler, "steps": sampling.steps, "seed": sampling.seed}
     edited = dataclasses.replace(
         image_sets.from_pixels("Results", results, guides),
-        protocol=protocol | {"strength": strength, "colours": colours},
+        protocol=sampling.protocol | {"strength": strength, "colours": colours},
     )
     real = None
     if reference:

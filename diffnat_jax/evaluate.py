@@ -144,13 +144,13 @@ def compare(paths: Sequence[str], request: Request) -> str:
     entrants = []
     for name, run in zip(files.short_names(paths), runs, strict=True):
         [evaluation] = evaluate(run, run.steps()[-1:], _continued(run, request), margins=True)
-        family = run.experiment.meaning() | {"seed": run.directory.description()["data"]}
+        settings = run.experiment.meaning() | {"seed": None}
         entrants.append(
             comparison.Entrant(
                 name=name,
                 step=evaluation.step,
                 config=config.flatten(run.experiment.values),
-                family=files.digest(family),
+                family=files.digest(settings, run.directory.description()["data"]),
                 log=read_metrics(run.directory),
                 scores=evaluation.scores,
                 samples=evaluation.samples,

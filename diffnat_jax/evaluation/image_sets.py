@@ -134,8 +134,7 @@ class Selection:
 
 def from_model(name: str, model: Model, sampling: Sampling, num: int, truth: Selection) -> ImageSet:
     """Samples. A super-resolution model restores `truth` from its shrunken copies."""
-    task = model.task
-    protocol = {"sampler": sampling.sampler, "steps": sampling.steps, "seed": sampling.seed}
+    task, protocol = model.task, sampling.protocol
     settings = (
         task.process,
         task.network.architecture,

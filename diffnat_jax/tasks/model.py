@@ -32,6 +32,11 @@ class Sampling:
     def default(cls, process: Process) -> "Sampling":
         return cls(process.samplers[0], process.default_steps)
 
+    @property
+    def protocol(self) -> dict[str, Any]:
+        """What a score of these samples must record."""
+        return {"sampler": self.sampler, "steps": self.steps, "seed": self.seed}
+
     def changed(self, process: Process, **changes: Any) -> "Sampling":
         """With the changes that are not None, checked against the process."""
         new = dataclasses.replace(self, **{k: v for k, v in changes.items() if v is not None})
