@@ -25,7 +25,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _quieten_checkpoint_threads() -> None:
     """A failed save reaches us as one error. Orbax's threads would add a traceback each."""
-    logging.getLogger("absl").disabled = True
+    for name in ("absl", "asyncio"):  # the second reports the writes that were abandoned
+        logging.getLogger(name).disabled = True
 
     def report(unraisable: Any) -> None:
         if str(unraisable.exc_value) != "Event loop is closed":
