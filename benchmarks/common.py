@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from diffnat_jax.configs import base
 
 from diffnat_jax import build, config, parallel
 from diffnat_jax.data.batches import Batch
 
 
-def experiment(recipe: str, overrides: Mapping[str, Any]) -> build.Experiment:
-    values = config.read_recipe(recipe)
+def experiment(recipe: str | None, overrides: Mapping[str, Any]) -> build.Experiment:
+    values = config.read_recipe(recipe) if recipe else base.get_config()
     config.override(values, {key: str(value) for key, value in overrides.items()})
     return build.experiment(values)
 

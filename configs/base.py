@@ -53,14 +53,26 @@ def get_config() -> ConfigDict:
     latent.autoencoder = ""  # a diffusers AutoencoderKL or VQModel; if empty, work on pixels
     latent.decoded_share = 0.125  # the least noisy part of a batch is decoded for KC and LPIPS
 
-    config.optimizer = optimizer = ConfigDict()  # AdamW
+    config.subject = subject = ConfigDict()  # personalising Stable Diffusion
+    subject.method = ""  # "dreambooth", "custom_diffusion" or "lora"; if empty, there is no text
+    subject.base = "stable-diffusion-v1-5/stable-diffusion-v1-5"  # a diffusers folder or hub name
+    subject.class_word = ""  # what the photos show, such as "dog"
+    subject.identifier = config_dict.placeholder(str)  # "sks", or "<new1>" in custom_diffusion
+    subject.template = "a {}"  # {} is the identifier and class word, or the class word alone
+    subject.prior_weight = 1.0  # of the loss on class images; 0 trains without them
+    subject.class_images = 200  # how many the base model draws
+    subject.class_source = ""  # your own class images, instead
+    subject.lora_rank = 4
+
+    config.optimizer = optimizer = ConfigDict()
+    optimizer.name = "adamw"  # or "muon"
     optimizer.learning_rate = 2e-4
     optimizer.warmup_steps = 500
     optimizer.beta1 = 0.9
     optimizer.beta2 = 0.999
     optimizer.weight_decay = 0.0
     optimizer.clip_norm = 1.0  # 0 turns clipping off
-    optimizer.ema_decay = 0.9999  # at most: until then, the average spans a ninth of the run
+    optimizer.ema_decay = 0.9999  # at most: until then, it spans a ninth of the run. 0 is none
 
     config.train = train = ConfigDict()
     train.steps = 200_000
@@ -73,9 +85,10 @@ def get_config() -> ConfigDict:
     train.checkpoint_every = 10_000
     train.keep_checkpoints = 0  # the newest that many; 0 keeps all
 
-    config.sample = ConfigDict()  # left unset, these are the process's own
+    config.sample = ConfigDict()  # left unset, these are the process's or the task's own
     config.sample.sampler = config_dict.placeholder(str)
     config.sample.steps = config_dict.placeholder(int)
+    config.sample.guidance = config_dict.placeholder(float)  # for a model that reads text
 
     config.eval = ConfigDict()
     config.eval.num = 10_000  # samples that eval.py draws

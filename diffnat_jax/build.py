@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import operator
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,13 +18,17 @@ from diffnat_jax.errors import UserError, require, require_choice
 from diffnat_jax.models import autoencoder, lpips
 from diffnat_jax.models.unet import Architecture, UNet
 from diffnat_jax.naturalness.loss import DEFAULT_WEIGHT
+from diffnat_jax.tasks import pipelines, tuning
+from diffnat_jax.tasks.class_images import ClassImages
 from diffnat_jax.tasks.codecs import Codec, Latents, Pixels
 from diffnat_jax.tasks.image_losses import ImageLoss, KurtosisConcentration, Perceptual
-from diffnat_jax.tasks.model import Sampling
+from diffnat_jax.tasks.personalisation import Personalisation, Subject
+from diffnat_jax.tasks.sampling import Sampling
 from diffnat_jax.tasks.task import Task
 from diffnat_jax.tasks.upscaling import DOWNSAMPLINGS, Upscaling
 from diffnat_jax.training.loop import Timetable
-from diffnat_jax.training.step import Optimization, Trainer
+from diffnat_jax.training.optimization import OPTIMIZERS, Optimization
+from diffnat_jax.training.step import Trainer
 
 # Key: (the least value, the value that it must stay below)
 _RANGES: dict[str, tuple[float, float]] = {
@@ -42,14 +47,18 @@ _RANGES: dict[str, tuple[float, float]] = {
     "model.head_width": (0, math.inf),
     "model.dropout": (0, 1),
     **dict.fromkeys(("lpips.weight", "sr.gain"), (0, math.inf)),
-    "sr.scale": (1, math.inf),
+    **dict.fromkeys(("sr.scale", "subject.class_images", "subject.lora_rank"), (1, math.inf)),
+    "subject.prior_weight": (0, math.inf),
 }
 # What may differ when a run continues. The images are compared by content, not by where they lie.
 _FREE_ON_RESUME = (
     *("data.source", "data.eval_source", "eval.", "sample.", "model.init_from"),
     *("train.steps", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("train.preview_every", "train.accumulate", "train.remat", "train.dtype"),
+    "subject.class_source",
 )
+# What a personalised model takes from its base.
+_FROM_THE_BASE = ("model.", "process.", "sr.", "latent.autoencoder")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +77,8 @@ class Experiment:
     eval_source: str
     eval_num: int
     init_from: str
+    subject: Subject | None
+    class_images: ClassImages | None
 
     def trainer(self) -> Trainer:
         """Apart from the rest, because only training cares whether the batch fits the devices."""
@@ -89,6 +100,9 @@ class Experiment:
 
 def experiment(values: ConfigDict | Mapping[str, Any]) -> Experiment:
     config = configs.complete(values)
+    personalised = bool(config.subject.method)
+    unused = _FROM_THE_BASE if personalised else ("subject.",)
+    _require_untouched(config, unused)
     process = _process(config)
     _fill_in(config, process)
     for key, (least, limit) in _RANGES.items():
@@ -99,14 +113,19 @@ def experiment(values: ConfigDict | Mapping[str, Any]) -> Experiment:
             f"{key} is {value}, but must be at least {least}{below}.",
         )
     require_choice("train.dtype", config.train.dtype, ("auto", "float32", "bfloat16"))
+    require_choice("optimizer.name", config.optimizer.name, OPTIMIZERS)
 
+    require(0 < config.latent.decoded_share <= 1, "latent.decoded_share must be in (0, 1].")
+
+    personal = _personalisation(config) if personalised else None
+    task = personal or _task(config, process)
     stored = config.to_dict()
     stored["process"] = {key: stored["process"][key] for key in ("name", config.process.name)}
     timetable = {field.name: config.train[field.name] for field in dataclasses.fields(Timetable)}
     return Experiment(
-        values=stored,
-        task=_task(config, process),
-        sampling=Sampling.default(process).changed(process, **config.sample),
+        values=configs.without(stored, unused),
+        task=task,
+        sampling=task.default_sampling().changed(task.process, **config.sample),
         optimization=Optimization(**config.optimizer),
         timetable=Timetable(**timetable),
         seed=config.seed,
@@ -116,7 +135,23 @@ def experiment(values: ConfigDict | Mapping[str, Any]) -> Experiment:
         eval_source=config.data.eval_source or config.data.source,
         eval_num=config.eval.num,
         init_from=config.model.init_from,
+        subject=personal.subject if personal else None,
+        class_images=_class_images(config, personal) if personal else None,
     )
+
+
+def _require_untouched(config: ConfigDict, unused: tuple[str, ...]) -> None:
+    method, defaults = config.subject.method, configs.flatten(configs.complete({}))
+    reason = (
+        f"subject.method={method} takes that from subject.base"
+        if method
+        else "subject.method is not set. Start from a recipe such as dreambooth_kc"
+    )
+    for key, value in configs.flatten(config).items():
+        require(
+            not key.startswith(unused) or value == defaults[key],
+            f"{key} would do nothing, because {reason}.",
+        )
 
 
 def _fill_in(config: ConfigDict, process: Process) -> None:
@@ -128,8 +163,10 @@ def _fill_in(config: ConfigDict, process: Process) -> None:
     latent = bool(config.latent.autoencoder)
     if config.sr.gain is None:
         config.sr.gain = 1.0 if latent else 4.0
-    if latent and (folder := files.locate(config.latent.autoencoder)).is_dir():
-        config.latent.autoencoder = str(folder)
+    for section, key in ((config.latent, "autoencoder"), (config.subject, "base")):
+        if section[key] and (folder := files.locate(section[key])).is_dir():
+            section[key] = str(folder)
+    config.subject.class_source = sources.absolute(config.subject.class_source)
     config.data.source = sources.absolute(config.data.source)
     config.data.eval_source = sources.absolute(config.data.eval_source)
 
@@ -204,7 +241,6 @@ def _image_losses(config: ConfigDict, process: Process) -> dict[str, ImageLoss]:
 def _codec(config: ConfigDict, dtype: Any) -> Codec:
     if not (name := config.latent.autoencoder):
         return Pixels()
-    require(0 < config.latent.decoded_share <= 1, "latent.decoded_share must be in (0, 1].")
     return Latents(name, autoencoder.Autoencoder(autoencoder.read_design(name), dtype))
 
 
@@ -241,4 +277,72 @@ def _task(config: ConfigDict, process: Process) -> Task:
         upscaling=upscaling,
         image_losses=_image_losses(config, process),
         decoded_share=config.latent.decoded_share if latent else 1.0,
+    )
+
+
+def _subject(settings: ConfigDict, method: tuning.Tuning) -> Subject:
+    if settings.identifier is None:
+        settings.identifier = method.identifier
+    subject = Subject(settings.identifier.strip(), settings.class_word.strip(), settings.template)
+    require(
+        subject.class_word,
+        "Say what the photos show in a word or two, such as --config.subject.class_word=dog.",
+    )
+    require(subject.identifier, f"subject.identifier is empty; the usual is {method.identifier}.")
+    require(
+        not method.learns_word or re.fullmatch(r"<[a-z0-9_-]+>", subject.identifier),
+        f"subject.identifier is {subject.identifier!r}, but a new token must not occur within "
+        "other words. Use small letters and digits in angle brackets, such as '<new1>'.",
+    )
+    require(
+        "{}" in subject.template,
+        f"subject.template is {subject.template!r}, but needs {{}} where the subject goes.",
+    )
+    return subject
+
+
+def _personalisation(config: ConfigDict) -> Personalisation:
+    settings, side = config.subject, config.data.resolution
+    methods = {
+        "dreambooth": tuning.Tuning(),
+        "custom_diffusion": tuning.CustomDiffusion(),
+        "lora": tuning.LowRank(settings.lora_rank),
+    }
+    require_choice("subject.method", settings.method, methods)
+    method = methods[settings.method]
+    subject = _subject(settings, method)
+    base = pipelines.stable_diffusion(settings.base, parallel.compute_dtype(config.train.dtype))
+    multiple = base.network.architecture.size_multiple * base.codec.factor
+    require(
+        side % multiple == 0,
+        f"data.resolution is {side}, but {settings.base} needs a multiple of {multiple}.",
+    )
+    task = Personalisation(
+        network=base.network.clone(remat=config.train.remat, fixes_first_token=method.learns_word),
+        process=base.process,
+        size=(side, side),
+        flip=config.data.flip,
+        clip=None,
+        codec=base.codec,
+        image_losses=_image_losses(config, base.process),
+        decoded_share=config.latent.decoded_share,
+        text=base.text.with_word(subject.identifier) if method.learns_word else base.text,
+        subject=subject,
+        method=method,
+        prior_weight=settings.prior_weight,
+    )
+    task.text.tokenizer(task.training_prompts)  # refuses one that is too long
+    return task
+
+
+def _class_images(config: ConfigDict, task: Personalisation) -> ClassImages | None:
+    if not task.prior_weight:
+        return None
+    return ClassImages(
+        source=config.subject.class_source,
+        count=config.subject.class_images,
+        base=task.base,
+        prompt=task.subject.class_prompt,
+        side=task.size[0],
+        dtype=task.network.dtype,
     )

@@ -50,6 +50,11 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in flat.items()}
 
 
+def without(values: Mapping[str, Any], prefixes: tuple[str, ...]) -> dict[str, Any]:
+    kept = {key: value for key, value in flatten(values).items() if not key.startswith(prefixes)}
+    return traverse_util.unflatten_dict(kept, sep=".")
+
+
 def _require_known(key: str, known: Mapping[str, Any]) -> None:
     if key in known:
         return

@@ -18,7 +18,8 @@ from diffnat_jax.data.strokes import stroke_painting
 from diffnat_jax.errors import require
 from diffnat_jax.evaluation import image_sets, scoring
 from diffnat_jax.evaluation.extractors import Options
-from diffnat_jax.tasks.model import Model, Sampling
+from diffnat_jax.tasks.model import Model
+from diffnat_jax.tasks.sampling import Sampling
 
 _MOST_REFERENCE = 10_000
 
@@ -82,7 +83,7 @@ def sdedit(
     """
     height, side = model.task.size
     require(height == side, "SDEdit needs a model of square images.")
-    require(not model.task.upscaling, "SDEdit needs an unconditional model.")
+    require(not model.task.upscaling, "SDEdit does not work with a super-resolution model.")
     require(colours is None or 2 <= colours <= 256, "--colours must be from 2 to 256.")
     folder, names = output.claim(source, ("results/", "pairs/"))
     scorer = scoring.Scorer(["psnr", *(metrics if reference else ())], Options())

@@ -7,19 +7,22 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from diffnat_jax import config, files, parallel
+from diffnat_jax.build import Experiment
 from diffnat_jax.data import images, sources
 from diffnat_jax.data.cache import load_dataset
 from diffnat_jax.errors import UserError, require
-from diffnat_jax.evaluation import comparison, image_sets, plots, scoring
+from diffnat_jax.evaluation import comparison, image_sets, plots, prompts, scoring
 from diffnat_jax.evaluation.extractors import Options
 from diffnat_jax.evaluation.features import Features
 from diffnat_jax.runs import Run
+from diffnat_jax.tasks.sampling import Sampling
 from diffnat_jax.training.logs import read_metrics
 
 _GENERATION_METRICS = ("fd_dinov2", "fid", "musiq", "kurtosis_spread")
 _UPSCALING_METRICS = ("psnr", "ssim", "lpips", *_GENERATION_METRICS)
+_SUBJECT_METRICS = ("dino", "clip_i", "clip_t", "fid", "musiq", "detector", "kurtosis_spread")
 _LEAST_REFERENCE = 1024
-_SHEET_ROWS = 8
+_SHEET_ROWS, _MOST_ROWS = 8, 59  # of super-resolution, and of prompts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Request:
     batch_size: int | None = None
     luma: bool | None = None
     border: int | None = None
+    guidance: float | None = None
+    negative_prompt: str | None = None
+    prompts: str | None = None  # a file
+    prompt_list: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,28 +58,48 @@ class Evaluation:
         return {"step": self.step, **self.scores.as_json(), **baseline, "folder": self.folder}
 
 
+def _metric_names(experiment: Experiment, request: Request) -> list[str]:
+    upscaling, subject = experiment.task.upscaling, experiment.subject
+    usual = (
+        _UPSCALING_METRICS if upscaling else _SUBJECT_METRICS if subject else _GENERATION_METRICS
+    )
+    names = scoring.metric_names(usual if request.metrics is None else request.metrics)
+    unsuitable = scoring.needing(names, *["prompt"] * (not subject), *["pairs"] * (not upscaling))
+    lacking = "original" if subject else "prompt or original"
+    require(
+        not unsuitable,
+        f"{', '.join(unsuitable)}: this run's samples have no {lacking} to compare with.",
+    )
+    return names
+
+
+def _sampling(experiment: Experiment, request: Request) -> Sampling:
+    keys = ("sampler", "steps", "seed", "batch_size", "guidance", "negative_prompt")
+    changes = {key: getattr(request, key) for key in keys}
+    if experiment.subject:
+        changes["prompt"] = prompts.read(request.prompts, request.prompt_list, experiment.subject)
+    else:
+        require(not (request.prompts or request.prompt_list), "This run reads no prompts.")
+    return experiment.sampling.changed(experiment.task.process, **changes)
+
+
 def evaluate(
     run: Run, steps: Sequence[int], request: Request, margins: bool = False
 ) -> Iterator[Evaluation]:
     """Scores each of these checkpoints, and writes its scores and pictures into the run."""
-    experiment, upscaling = run.experiment, run.experiment.task.upscaling
-    defaults = _UPSCALING_METRICS if upscaling else _GENERATION_METRICS
-    names = scoring.metric_names(defaults if request.metrics is None else request.metrics)
-    unsuitable = scoring.needing(names, "prompt", *["pairs"] * (not upscaling))
-    require(
-        not unsuitable,
-        f"{', '.join(unsuitable)}: this run's samples have no prompt or original to compare with.",
-    )
-    changes = {key: getattr(request, key) for key in ("sampler", "steps", "seed", "batch_size")}
-    sampling = experiment.sampling.changed(experiment.task.process, **changes)
+    experiment = run.experiment
+    upscaling, subject = experiment.task.upscaling, experiment.subject
+    names, sampling = _metric_names(experiment, request), _sampling(experiment, request)
     model = run.model(run.params(steps[0]))
     try:
         source = sources.open_source(request.reference or experiment.eval_source)
     except UserError as error:
         raise UserError(f"{error}\nName the real images to compare with by --reference.") from error
 
-    options = Options(bool(request.luma), request.border or 0)
-    scorer = scoring.Scorer(names, options, optional=request.metrics is None, also=["kurtosis"])
+    texts = [prompts.without_identifier(text, subject) for text in sampling.prompts if subject]
+    options = Options(bool(request.luma), request.border or 0, tuple(texts))
+    also = ["kurtosis", *["thumbnail"] * bool(subject)]
+    scorer = scoring.Scorer(names, options, optional=request.metrics is None, also=also)
     num, dataset = request.num or experiment.eval_num, load_dataset(source, experiment.task.size[0])
     real = image_sets.Selection(dataset, num if upscaling else max(num, _LEAST_REFERENCE))
     reference = scorer.reference_features(real.as_set("Reference"), show=True)
@@ -96,18 +123,25 @@ def evaluate(
         yield evaluation
 
 
+def _sheet(experiment: Experiment, samples: Features, reference: Features) -> bytes:
+    assert samples.shown is not None and reference.shown is not None
+    if experiment.subject:
+        texts, drawn = samples.protocol["prompts"], samples.arrays["thumbnail"]
+        rows = [(text, drawn[i :: len(texts)]) for i, text in enumerate(texts[: len(drawn)])]
+        return plots.contact_sheet([("Photos", reference.arrays["thumbnail"]), *rows[:_MOST_ROWS]])
+    if upscaling := experiment.task.upscaling:
+        sheet = upscaling.sheet(samples.shown[:_SHEET_ROWS], reference.shown[:_SHEET_ROWS])
+        return images.encode_png(sheet)
+    return images.encode_png(images.grid(samples.shown))
+
+
 def _write(run: Run, evaluation: Evaluation, request: Request) -> None:
     folder, samples, reference = (
         files.locate(evaluation.folder),
         evaluation.samples,
         evaluation.reference,
     )
-    assert samples.shown is not None and reference.shown is not None
-    if upscaling := run.experiment.task.upscaling:
-        sheet = upscaling.sheet(samples.shown[:_SHEET_ROWS], reference.shown[:_SHEET_ROWS])
-    else:
-        sheet = images.grid(samples.shown)
-    images.save_png(folder / "samples.png", sheet)
+    files.write_bytes(folder / "samples.png", _sheet(run.experiment, samples, reference))
     kurtosis = {"real images": reference.arrays["kurtosis"], "samples": samples.arrays["kurtosis"]}
     files.write_bytes(folder / "kurtosis.png", plots.kurtosis(kurtosis))
 
@@ -125,6 +159,7 @@ def _write(run: Run, evaluation: Evaluation, request: Request) -> None:
         request,
         batch_size=None,
         reference=request.reference and sources.absolute(request.reference),
+        prompts=request.prompts and os.fspath(files.locate(request.prompts)),
     )
     files.write_json(folder.parent / "request.json", vars(remembered))
 

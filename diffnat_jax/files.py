@@ -21,6 +21,7 @@ from diffnat_jax.errors import UserError, require
 os.environ.setdefault("EPATH_USE_TF", "0")
 
 PathLike = str | os.PathLike[str]
+Contents = dict[str, bytes | Path]  # of a folder, by relative name: bytes, or a file to copy
 
 
 def is_remote(path: PathLike) -> bool:
@@ -74,8 +75,19 @@ def write_bytes(path: PathLike, content: bytes) -> None:
         scratch.write_bytes(content)
 
 
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2) + "\n").encode()
+
+
 def write_json(path: PathLike, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+    write_bytes(path, json_bytes(value))
+
+
+def write_folder(folder: PathLike, contents: Contents, overwrite: bool) -> epath.Path:
+    root = claim(folder, contents, overwrite)
+    for name, content in contents.items():
+        write_bytes(root / name, content.read_bytes() if isinstance(content, Path) else content)
+    return root
 
 
 def write_array(path: PathLike, array: np.ndarray) -> None:

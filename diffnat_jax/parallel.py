@@ -80,6 +80,12 @@ def has_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def has_cudnn() -> bool:
+    """Whether cuDNN's fused attention runs here: on NVIDIA GPUs from Ampere on."""
+    device = jax.devices()[0]
+    return "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
+
+
 def compute_dtype(name: str = "auto") -> Any:
     if name == "auto":
         name = "bfloat16" if has_accelerator() else "float32"
@@ -168,3 +174,8 @@ class BatchMap:
         if host_count() > 1:
             result = multihost_utils.process_allgather(result, tiled=True)
         return jax.tree.map(lambda x: x.reshape(self.batch_size, *x.shape[2:])[:count], result)
+
+    def over(self, weights: Any, rows: np.ndarray) -> np.ndarray:
+        """For any number of rows."""
+        starts = range(0, len(rows), self.batch_size)
+        return np.concatenate([self(weights, rows[i : i + self.batch_size]) for i in starts])

@@ -10,7 +10,7 @@ import jax
 from clu import parameter_overview
 
 from diffnat_jax import build, files, parallel
-from diffnat_jax.data.cache import Dataset, load_dataset
+from diffnat_jax.data.cache import load_dataset
 from diffnat_jax.data.sources import open_source
 from diffnat_jax.errors import require
 from diffnat_jax.tasks import pipelines
@@ -45,7 +45,7 @@ class Run:
 
     def model(self, params: Any) -> Model:
         task = self.experiment.task
-        frozen = {"codec": task.codec.load(), "prior": self.directory.read_prior()}
+        frozen = task.load_frozen() | {"prior": self.directory.read_prior()}
         return Model(task, Weights(params, frozen), self.experiment.sampling)
 
 
@@ -74,21 +74,26 @@ def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
         if done:
             _require_same_meaning(experiment, Run.open(workdir))
         dataset = load_dataset(source, task.size[0])
+        others = experiment.class_images.load() if experiment.class_images else None
+        content = files.digest(dataset.content, others.content) if others else dataset.content
         if done:
-            _require_same_images(dataset, directory)
+            _require_same_images(content, run)
         if done >= timetable.steps:
             log.info("%s is already at step %d. Raise train.steps to go on.", workdir, done)
             return
 
         parallel.wait_for_hosts("read the run directory")
         if parallel.is_main_host():
-            directory.describe(experiment.values, dataset.content)
+            directory.describe(experiment.values, content)
             if not done:
                 directory.write_prior(task.remember(dataset.pixels))
         parallel.wait_for_hosts("describe the run")
 
         model = run.model(None)
-        model.weights.frozen.update(for_losses)
+        tables = task.tables(
+            model.weights.frozen, dataset.pixels, others.pixels if others else None
+        )
+        model.weights.frozen.update(for_losses, tables=tables)
         # The state gets no name here, which would keep a second copy of it alive.
         loop.train(trainer, timetable, directory, model, _start(run, trainer, done), dataset.pixels)
     log.info("Trained to step %d in %s", timetable.steps, workdir)
@@ -97,10 +102,10 @@ def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
 def _start(run: Run, trainer: Trainer, step: int) -> State:
     if step:
         log.info("Resuming %s from step %d", run.directory, step)
-        template = jax.eval_shape(trainer.initial_state, trainer.task.network.param_shapes())
+        template = jax.eval_shape(trainer.initial_state, trainer.task.param_shapes())
         return checkpoints.read_state(run.directory, step, template)
     params = _pretrained(run.experiment) if run.experiment.init_from else trainer.initial_params()
-    log.info("UNet: %s parameters", f"{parameter_overview.count_parameters(params):,}")
+    log.info("Training %s parameters", f"{parameter_overview.count_parameters(params):,}")
     if parallel.is_main_host():
         overview = parameter_overview.get_parameter_overview(params, include_stats=False)
         files.write_bytes(run.directory.path / "parameters.txt", f"{overview}\n".encode())
@@ -118,12 +123,14 @@ def _require_same_meaning(experiment: build.Experiment, run: Run) -> None:
     )
 
 
-def _require_same_images(dataset: Dataset, directory: RunDirectory) -> None:
+def _require_same_images(content: str, run: Run) -> None:
+    which, way_on = "data.source", f"fine-tune with --config.model.init_from={run.directory}"
+    if run.experiment.subject:
+        which, way_on = "data.source, or the class images,", "start again"
     require(
-        dataset.content == directory.description()["data"],
-        f"The images in data.source are not those that {directory} was trained on. Restore them to "
-        "continue it, or fine-tune in another --workdir with "
-        f"--config.model.init_from={directory}.",
+        content == run.directory.description()["data"],
+        f"The images in {which} are not those that {run.directory} was trained on. Restore them to "
+        f"continue it, or {way_on} in another --workdir.",
     )
 
 

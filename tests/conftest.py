@@ -55,3 +55,18 @@ def sr_run(tmp_path_factory, photos) -> Path:
 
     settings = {"sr.scale": 2, "data.resolution": 16, "kc.weight": 0, "sample.steps": 2}
     return helpers.train(tmp_path_factory.mktemp("runs") / "sr", photos, settings)
+
+
+@pytest.fixture(scope="session")
+def pipeline(tmp_path_factory) -> Path:
+    from tests import tiny_pipeline
+
+    return tiny_pipeline.write(tmp_path_factory.mktemp("pipeline"))
+
+
+@pytest.fixture(scope="session")
+def lora_run(tmp_path_factory, photos, pipeline) -> Path:
+    from tests import helpers, tiny_pipeline
+
+    workdir = tmp_path_factory.mktemp("runs") / "lora"
+    return helpers.train(workdir, photos, tiny_pipeline.settings(pipeline), "lora_kc")

@@ -131,7 +131,7 @@ def saved_steps(workdir):
 
 def state(workdir, step=None):
     opened = Run.open(workdir)
-    shapes = opened.experiment.task.network.param_shapes()
+    shapes = opened.experiment.task.param_shapes()
     template = jax.eval_shape(opened.experiment.trainer().initial_state, shapes)
     return checkpoints.read_state(opened.directory, step or opened.steps()[-1], template)
 

@@ -13,8 +13,9 @@ from diffnat_jax.diffusion import PROCESSES
 from diffnat_jax.diffusion.gaussian import Gaussian
 from tests.helpers import ROOT, experiment
 
-# The latent recipe reads its autoencoder's config from the hub: see tests/parity.
-RECIPES = [name for name in config.shipped_recipes() if "latent" not in name]
+# These read a config from the hub, and are tested with a local model.
+ON_A_BASE = ("ffhq_latent_sr_kc", "dreambooth_kc", "custom_diffusion_kc", "lora_kc")
+RECIPES = [name for name in config.shipped_recipes() if name not in ON_A_BASE]
 KEYS = [key for key in config.flatten(base.get_config()) if key != "latent.autoencoder"]
 
 

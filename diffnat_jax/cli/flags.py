@@ -48,8 +48,20 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch-size", type=positive, help="over all devices; changes no result")
 
 
+def add_guidance(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("for a model that reads text")
+    group.add_argument("--guidance", type=float, help="classifier-free (default: 7.5)")
+    group.add_argument("--negative-prompt", metavar="TEXT", help="what to steer away from")
+    return group
+
+
+def add_prompt(parser: argparse.ArgumentParser) -> None:
+    add_guidance(parser).add_argument("--prompt", metavar="TEXT", help="default: the run's own")
+
+
 def sampling(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {key: getattr(arguments, key) for key in ("seed", "steps", "sampler", "batch_size")}
+    keys = ("seed", "steps", "sampler", "batch_size", "prompt", "negative_prompt", "guidance")
+    return {key: getattr(arguments, key, None) for key in keys}
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

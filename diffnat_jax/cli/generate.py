@@ -13,7 +13,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--num", type=flags.positive, default=16)
     flags.add_output(parser, "DIR")
     flags.add_sampling(parser)
-    parser.add_argument("--prompt", help="for a text-conditioned model")
+    flags.add_prompt(parser)
     flags.add_hosts(parser)
 
     parser = flags.command(commands, upscale)
@@ -32,6 +32,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--reference", metavar="IMAGES", help="real images, to score realism")
     flags.add_metrics(parser, "of realism (default: fd_dinov2)", ["fd_dinov2"])
     flags.add_sampling(parser)
+    flags.add_prompt(parser)
     flags.add_json(parser)
 
     parser = flags.command(commands, export)
@@ -45,12 +46,10 @@ def sample(arguments: argparse.Namespace) -> None:
 
     from diffnat_jax import files, runs
     from diffnat_jax.data import images
-    from diffnat_jax.errors import require
 
     names = [f"{index:06d}.png" for index in range(arguments.num)]
     out = files.claim(arguments.out, names, arguments.overwrite)
     model = runs.load(arguments.model, arguments.step)
-    require(arguments.prompt is None, f"{arguments.model} is unconditional: it takes no --prompt.")
     pictures = model.generate(model.sampling(**flags.sampling(arguments)), np.arange(arguments.num))
     images.save_all([out / name for name in names], pictures)
     print(f"Wrote {arguments.num} images to {out}", file=sys.stderr)
@@ -92,10 +91,10 @@ def sdedit(arguments: argparse.Namespace) -> None:
 
 
 def export(arguments: argparse.Namespace) -> None:
-    """Write a run's averaged weights as a pipeline that diffusers loads."""
+    """Write a run's weights as diffusers loads them."""
     from diffnat_jax import files, runs
-    from diffnat_jax.tasks import pipelines
 
-    out = files.claim(arguments.out, ["model_index.json", "scheduler", "unet"], arguments.overwrite)
-    pipelines.write(runs.load(arguments.model, arguments.step), out)
+    model = runs.load(arguments.model, arguments.step)
+    contents = model.task.exported(model.weights.params)
+    out = files.write_folder(arguments.out, contents, arguments.overwrite)
     print(f"Wrote {out}", file=sys.stderr)

@@ -20,6 +20,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("models", metavar="MODEL", nargs="+", help=flags.MODEL_HELP)
     flags.add_output(parser, "PLOT.png")
     flags.add_sampling(parser)
+    flags.add_prompt(parser)
 
 
 def forward(arguments: argparse.Namespace) -> None:

@@ -23,6 +23,11 @@ def _add_request(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reference", metavar="SOURCE", help="default: the run's own data")
     flags.add_sampling(parser)
     _add_pair_options(parser)
+    text = flags.add_guidance(parser)
+    text.add_argument("--prompts", metavar="FILE", help="default: the DreamBooth benchmark's")
+    text.add_argument(
+        "--prompt-list", choices=("object", "live"), help="default: live for a cat or a dog"
+    )
 
 
 def _add_resolution(parser: argparse.ArgumentParser) -> None:
@@ -94,11 +99,12 @@ def score(arguments: argparse.Namespace) -> None:
     from diffnat_jax.data.sources import open_source
     from diffnat_jax.evaluation import extractors, scoring
 
+    prompts = (arguments.prompt,) if arguments.prompt else ()
     scores = scoring.score_files(
         open_source(arguments.images),
         open_source(arguments.reference) if arguments.reference else None,
         arguments.metrics,
-        extractors.Options(bool(arguments.luma), arguments.border or 0, arguments.prompt),
+        extractors.Options(bool(arguments.luma), arguments.border or 0, prompts),
         arguments.resolution,
         arguments.native,
     )

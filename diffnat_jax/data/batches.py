@@ -13,6 +13,7 @@ _PREFETCH = 4
 class Batch(NamedTuple):
     pixels: Any  # uint8 [n, H, W, 3]
     index: Any  # [n]: each example's place in the global batch, which seeds its randomness
+    row: Any = None  # [n]: its place in the dataset
 
 
 def training_batches(
@@ -28,7 +29,7 @@ def training_batches(
     order = grain.MapDataset.range(len(pixels)).shuffle(seed).repeat().batch(batch_size)
     # Grain deals out positions only, so that a batch is one copy out of the mapped file.
     batches = order[first_step:].map(
-        lambda chosen: parallel.shard(Batch(np.asarray(pixels[chosen[rows]]), rows))
+        lambda chosen: parallel.shard(Batch(np.asarray(pixels[chosen[rows]]), rows, chosen[rows]))
     )
     options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=_PREFETCH)
     return iter(batches.to_iter_dataset(options))

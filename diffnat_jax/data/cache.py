@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +51,17 @@ def _file_digest(path: epath.Path) -> str | None:
     return hasher.hexdigest()
 
 
-def content_digest(source: Source) -> str:
+def files_digest(paths: Sequence[epath.Path], selection: Sequence[str] = ()) -> str:
     """Reads the files only if their sizes or times are new."""
-    stamps = [_stamp(path) for path in source.files]
-    memo = files.cache_dir("digests") / files.digest(stamps, source.selection)
+    memo = files.cache_dir("digests") / files.digest([_stamp(path) for path in paths], selection)
     if not memo.exists():
-        digests = list(map_in_threads(_file_digest, source.files))
-        files.write_bytes(memo, files.digest(digests, source.selection).encode())
+        digests = list(map_in_threads(_file_digest, paths))
+        files.write_bytes(memo, files.digest(digests, selection).encode())
     return memo.read_text()
+
+
+def content_digest(source: Source) -> str:
+    return files_digest(source.files, source.selection)
 
 
 def _decode_into(path: Path, source: Source, side: int) -> dict[str, Any]:

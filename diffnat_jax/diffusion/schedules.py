@@ -18,6 +18,9 @@ def _cosine_betas() -> np.ndarray:
 BETAS: dict[str, Callable[[], np.ndarray]] = {
     "linear": lambda: np.linspace(1e-4, 0.02, STEPS),
     "cosine": _cosine_betas,
+    "scaled_linear": lambda: (
+        np.linspace(0.00085**0.5, 0.012**0.5, STEPS) ** 2
+    ),  # Stable Diffusion's
 }
 
 

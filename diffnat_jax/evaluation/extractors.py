@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,18 +16,19 @@ from diffnat_jax.errors import require
 from diffnat_jax.evaluation import fidelity
 from diffnat_jax.evaluation.image_sets import Picture
 from diffnat_jax.models import clip, dino, inception, lpips, musiq, published, resize, resnet
+from diffnat_jax.models.tokenizer import Tokenizer
 from diffnat_jax.naturalness.kurtosis import subband_kurtosis
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
-_CLIP_TOKENS = 77
+_CLIP_TOKENS, _THUMBNAIL = 77, 160
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
     luma: bool = False  # PSNR and SSIM on Y alone
     border: int = 0  # pixels that they leave out on each side
-    prompt: str | None = None
+    prompts: tuple[str, ...] = ()  # for CLIP-T: the images' own, in turn
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,6 +157,13 @@ def _kurtosis(_: Options) -> Extractor:
     )
 
 
+def _thumbnail(_: Options) -> Extractor:
+    """For a contact sheet, which has more pictures than are worth keeping whole."""
+    protocol = {"extractor": "thumbnail", "side": _THUMBNAIL}
+    prepare = functools.partial(_resize_and_crop, _THUMBNAIL, _THUMBNAIL)
+    return Extractor(protocol, prepare, lambda _, pixels: pixels)
+
+
 EXTRACTORS: dict[str, Callable[[Options], Extractor]] = {
     "inception": _inception,
     "dinov2": lambda _: _classifier("dinov2", "DINOv2 ViT-S/14", dino.read_v2, dino.features, None),
@@ -169,18 +177,15 @@ EXTRACTORS: dict[str, Callable[[Options], Extractor]] = {
     "psnr": functools.partial(_fidelity, fidelity.psnr, 1),
     "ssim": functools.partial(_fidelity, fidelity.ssim, fidelity.WINDOW),
     "kurtosis": _kurtosis,
+    "thumbnail": _thumbnail,
 }
 
 
-def prompt_features(prompt: str) -> np.ndarray:
-    """CLIP's, `[1, D]`."""
-    import tokenizers
-
-    tokenizer = tokenizers.Tokenizer.from_file(str(published.FILES["clip_tokenizer"].fetch()[0]))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(_CLIP_TOKENS)
-    params = clip.read_text(published.FILES["clip"].tensors()[0])
+def prompt_features(prompts: Sequence[str]) -> np.ndarray:
+    """CLIP's, `[prompts, D]`."""
+    tokenizer = Tokenizer(published.FILES["clip_tokenizer"].fetch()[0].parent, _CLIP_TOKENS)
+    ends = np.array([len(tokenizer.pieces(prompt)) + 1 for prompt in prompts])
+    tensors = published.FILES["clip"].tensors()[0]
+    params, projection = clip.read_text(tensors), tensors["text_projection.weight"]
     with jax.default_matmul_precision("highest"):
-        return np.asarray(
-            jax.jit(clip.text_features)(params, np.array([tokenizer.encode(prompt).ids]))
-        )
+        return np.asarray(jax.jit(clip.text_features)(params, projection, tokenizer(prompts), ends))

@@ -16,7 +16,8 @@ from diffnat_jax.data import images
 from diffnat_jax.data.cache import DECODING_VERSION, Dataset, content_digest, evenly_spaced
 from diffnat_jax.data.source import Entry, Source, decoded, read_entry
 from diffnat_jax.errors import UserError, require
-from diffnat_jax.tasks.model import Model, Sampling
+from diffnat_jax.tasks.model import Model
+from diffnat_jax.tasks.sampling import Sampling
 
 
 class Picture(NamedTuple):
@@ -65,7 +66,7 @@ def _digest_arrays(tree: Any) -> str:
     hasher = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
         hasher.update(f"{leaf.shape}".encode())
-        hasher.update(np.ascontiguousarray(leaf).data)
+        hasher.update(np.ascontiguousarray(leaf).view(np.uint8).data)
     return hasher.hexdigest()
 
 

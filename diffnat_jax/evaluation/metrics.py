@@ -43,7 +43,7 @@ METRICS = {
     "detector": Metric("resnet50", detector.accuracy, "reference", "half", 2, 500),
     "dino": Metric("dino", statistics.mean_cosine, "reference", "high"),
     "clip_i": Metric("clip", statistics.mean_cosine, "reference", "high"),
-    "clip_t": Metric("clip", statistics.mean_cosine, "prompt", "high"),
+    "clip_t": Metric("clip", _mean, "prompt", "high"),
     "psnr": Metric("psnr", _mean, "pairs", "high"),
     "ssim": Metric("ssim", _mean, "pairs", "high"),
     "lpips": Metric("lpips", _mean, "pairs", "low"),

@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from diffnat_jax.data import images
 from diffnat_jax.evaluation.metrics import spreads
 
 _STYLE = {
@@ -104,4 +106,17 @@ def strips(
             axes = panels[1].subplots()
             _lines(axes, curves)
             axes.set(xlabel="Share of the sampling steps taken", ylabel="SNR of the estimate (dB)")
+    return out.getvalue()
+
+
+def contact_sheet(rows: Sequence[tuple[str, np.ndarray]]) -> bytes:
+    """Strips of up to four pictures, `[N, H, W, 3]`, each under its caption."""
+    columns = min(len(rows), 2 if len(rows) < 9 else 3)
+    lines = -(-len(rows) // columns)
+    with _figure(out := io.BytesIO(), 5.9 * columns, 1.85 * lines) as figure:
+        for number, (caption, pictures) in enumerate(rows, 1):
+            axes = figure.add_subplot(lines, columns, number, anchor="W")
+            axes.imshow(images.grid(pictures[:4], columns=4))
+            axes.set_title("\n".join(textwrap.wrap(caption, 85, max_lines=2)), loc="left", size=9)
+            axes.set_axis_off()
     return out.getvalue()

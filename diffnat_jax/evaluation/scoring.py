@@ -64,7 +64,7 @@ class Scorer:
         self._warn_once = functools.cache(functools.partial(log.warning, "Warning: %s"))
         for name in metric_names(names):
             metric = METRICS[name]
-            require(metric.against != "prompt" or options.prompt, f"{name} needs --prompt.")
+            require(metric.against != "prompt" or options.prompts, f"{name} needs --prompt.")
             try:
                 if metric.extractor not in self._batchers:
                     extractor = EXTRACTORS[metric.extractor](options)
@@ -75,9 +75,7 @@ class Scorer:
                     raise WeightsUnavailable(f"{name} needs weights: {error}") from error
                 self._unavailable[name] = str(error)
                 log.warning("%s is unavailable: %s", name, error)
-        self._prompt = (
-            prompt_features(options.prompt or "") if needing(self.names, "prompt") else None
-        )
+        self._prompts = prompt_features(options.prompts) if needing(self.names, "prompt") else None
 
     def features(self, images: ImageSet, show: bool = False) -> Features:
         return features.extract(images, self._batchers, show)
@@ -114,7 +112,11 @@ class Scorer:
             other = reference.arrays[metric.extractor]
             protocol |= {f"reference_{key}": x for key, x in reference.described().items()}
         elif metric.against == "prompt":
-            other, protocol["prompt"] = self._prompt, self.options.prompt
+            assert self._prompts is not None
+            ours = statistics.cosines(
+                ours, self._prompts[np.arange(len(ours)) % len(self._prompts)]
+            )
+            protocol["compared_with"] = list(self.options.prompts)
 
         scores.values[name], scores.protocols[name] = metric.reduce(ours, other), protocol
         if metric.against == "data" and other is not None:

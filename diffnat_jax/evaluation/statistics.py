@@ -78,10 +78,18 @@ def coverage(points: np.ndarray, manifold: np.ndarray) -> float:
     return float(np.concatenate(inside).mean())
 
 
+def _directions(features: np.ndarray) -> np.ndarray:
+    return features / np.linalg.norm(features, axis=1, keepdims=True)
+
+
+def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Row by row."""
+    return (_directions(first) * _directions(second)).sum(1)
+
+
 def mean_cosine(first: np.ndarray, second: np.ndarray) -> float:
     """Over all pairs, which is the product of the mean directions."""
-    a, b = ((f / np.linalg.norm(f, axis=1, keepdims=True)).mean(0) for f in (first, second))
-    return float(a @ b)
+    return float(_directions(first).mean(0) @ _directions(second).mean(0))
 
 
 def margin(score: Callable[[np.ndarray], float], features: np.ndarray) -> float:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffnat_jax.errors import require_choice
-from diffnat_jax.models import diffusers_unet, hub, layers, weights
+from diffnat_jax.models import diffusers_unet, hub, layers
+from diffnat_jax.models.attention import SelfAttention
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Coder(nn.Module):
         def middle(h: Array) -> Array:
             h = resnet(h.shape[-1], name="mid_block.resnets.0")(h)
             if design.middle_attention:
-                h = nn.remat(layers.SelfAttention)(None, name="mid_block.attentions.0", **norm)(h)
+                h = nn.remat(SelfAttention)(None, name="mid_block.attentions.0", **norm)(h)
             return resnet(h.shape[-1], name="mid_block.resnets.1")(h)
 
         h = layers.Conv(widths[0], name="conv_in")(x)
@@ -101,9 +102,10 @@ class Autoencoder(nn.Module):
         return self.decoder(self.post_quant_conv(z.astype(self.dtype))).astype(jnp.float32)
 
 
-def read_design(name: str) -> Design:
-    """`name` is a folder or a hub name."""
-    config = hub.read_json(hub.folder(name, ["config.json"]) / "config.json")
+def read_design(name: str, component: str = "") -> Design:
+    """`name` is a folder or a hub name, and `component` is "vae/" in a pipeline."""
+    file = f"{component}config.json"
+    config = hub.read_json(hub.folder(name, [file]) / file)
     require_choice(f"The class of {name}", config.get("_class_name"), ("AutoencoderKL", "VQModel"))
     widths, quantised = tuple(config["block_out_channels"]), config["_class_name"] == "VQModel"
     supported = {
@@ -116,7 +118,7 @@ def read_design(name: str) -> Design:
         "use_quant_conv": True,
         "use_post_quant_conv": True,
     }
-    diffusers_unet.require_supported(name, config, supported)
+    hub.require_supported(name, config, supported)
     return Design(
         widths=widths,
         blocks=config["layers_per_block"],
@@ -131,7 +133,7 @@ def read_design(name: str) -> Design:
     )
 
 
-def read_params(name: str, network: Autoencoder) -> Any:
+def read_params(name: str, component: str, network: Autoencoder) -> Any:
     side = network.design.factor
     shapes = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, side, side, 3)))
-    return weights.from_torch(diffusers_unet.read_tensors(name), shapes["params"], name)
+    return diffusers_unet.read_params(name, component, shapes["params"])

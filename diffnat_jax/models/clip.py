@@ -1,13 +1,14 @@
 """CLIP's two towers, from transformers' CLIPModel."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffnat_jax.models import transformer
+from diffnat_jax.models import transformer, weights
+from diffnat_jax.models.layers import exact_gelu
 from diffnat_jax.models.weights import Tensors
 
 _EPSILON = 1e-5
@@ -25,6 +26,15 @@ def _quick_gelu(x: Array) -> Array:
     return x * jax.nn.sigmoid(1.702 * x)
 
 
+ACTIVATIONS = {"quick_gelu": _quick_gelu, "gelu": exact_gelu}
+
+
+class TextDesign(NamedTuple):
+    heads: int | None = None  # None is heads of the usual width
+    activation: str = "quick_gelu"
+    epsilon: float = _EPSILON
+
+
 def read_vision(tensors: Tensors) -> Any:
     return {
         "patch": tensors["vision_model.embeddings.patch_embedding.weight"],
@@ -38,12 +48,13 @@ def read_vision(tensors: Tensors) -> Any:
 
 
 def read_text(tensors: Tensors) -> Any:
+    """Also from a CLIPTextModel, whose names have had no prefix since transformers 5."""
+    tensors = weights.renamed(tensors, {"text_model.": ""})
     return {
-        "tokens": tensors["text_model.embeddings.token_embedding.weight"],
-        "positions": tensors["text_model.embeddings.position_embedding.weight"],
-        "blocks": transformer.read_blocks(tensors, "text_model.encoder.layers.", _BLOCK),
-        "norm": transformer.affine(tensors, "text_model.final_layer_norm"),
-        "projection": tensors["text_projection.weight"].T,
+        "tokens": tensors["embeddings.token_embedding.weight"],
+        "positions": tensors["embeddings.position_embedding.weight"],
+        "blocks": transformer.read_blocks(tensors, "encoder.layers.", _BLOCK),
+        "norm": transformer.affine(tensors, "final_layer_norm"),
     }
 
 
@@ -55,10 +66,17 @@ def image_features(params: Any, normalised: Array) -> Array:
     return transformer.layer_norm(params["norm"], tokens[:, 0], _EPSILON) @ params["projection"]
 
 
-def text_features(params: Any, ids: Array) -> Array:
-    """`ids` is `[B, tokens]`, each row ending with the end-of-text token."""
-    count = ids.shape[1]
-    tokens = jnp.take(params["tokens"], ids, axis=0) + params["positions"][:count]
-    causal = np.tri(count, dtype=bool)[None, None]
-    tokens = transformer.encode(params["blocks"], tokens, _quick_gelu, _EPSILON, causal)
-    return transformer.layer_norm(params["norm"], tokens[:, -1], _EPSILON) @ params["projection"]
+def text_states(params: Any, embedded: Array, design: TextDesign) -> Array:
+    """The last hidden states of `[B, tokens, width]`."""
+    count, activation = embedded.shape[1], ACTIVATIONS[design.activation]
+    tokens, causal = embedded + params["positions"][:count], np.tri(count, dtype=bool)[None, None]
+    tokens = transformer.encode(
+        params["blocks"], tokens, activation, design.epsilon, causal, design.heads
+    )
+    return transformer.layer_norm(params["norm"], tokens, design.epsilon)
+
+
+def text_features(params: Any, projection: Array, ids: Array, ends: Array) -> Array:
+    """`ids` is `[B, tokens]`, and `ends` has the place of each row's end-of-text token."""
+    states = text_states(params, jnp.take(params["tokens"], ids, axis=0), TextDesign())
+    return states[np.arange(len(ids)), ends] @ projection.T

@@ -1,13 +1,11 @@
-"""The UNet to and from diffusers' UNet2DModel."""
+"""The UNet to and from diffusers' UNet2DModel and UNet2DConditionModel."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from diffnat_jax import files
-from diffnat_jax.errors import UserError, require
+from diffnat_jax.errors import require
 from diffnat_jax.models import hub, weights
+from diffnat_jax.models.hub import require_supported
 from diffnat_jax.models.unet import Architecture
 
 WEIGHTS_FILE = "diffusion_pytorch_model.safetensors"
@@ -36,20 +34,27 @@ _FIXED = {
     "num_class_embeds": None,
     "time_embedding_type": "positional",
 }
+# The same for Stable Diffusion v1.
+_FIXED_WITH_TEXT = {
+    **_FIXED,
+    "_class_name": "UNet2DConditionModel",
+    "mid_block_type": "UNetMidBlock2DCrossAttn",
+    "resnet_time_scale_shift": "default",
+    "attention_type": "default",
+    **dict.fromkeys(("conv_in_kernel", "conv_out_kernel"), 3),
+    **dict.fromkeys(("transformer_layers_per_block", "resnet_out_scale_factor"), 1),
+    **dict.fromkeys(("use_linear_projection", "dual_cross_attention"), False),
+    **dict.fromkeys(("only_cross_attention", "resnet_skip_time_act"), False),
+    **dict.fromkeys(("addition_embed_type", "encoder_hid_dim", "cross_attention_norm")),
+    **dict.fromkeys(("time_embedding_dim", "time_embedding_act_fn", "timestep_post_act")),
+    **dict.fromkeys(("time_cond_proj_dim", "reverse_transformer_layers_per_block")),
+}
 _OLD_ATTENTION_NAMES = {
     ".query.": ".to_q.",
     ".key.": ".to_k.",
     ".value.": ".to_v.",
     ".proj_attn.": ".to_out.0.",
 }
-
-
-def require_supported(source: object, config: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
-    """Refuses a config that sets any of these keys differently."""
-    for key, value in ours.items():
-        found = config.get(key, value)
-        found = list(found) if isinstance(found, tuple) else found
-        require(found == value, f"{source} has {key}={found!r}; only {value!r} is supported here.")
 
 
 def to_config(spec: Architecture) -> dict[str, Any]:
@@ -98,20 +103,27 @@ def from_config(config: Mapping[str, Any], source: object) -> Architecture:
     return spec
 
 
-def read_tensors(name: str, component: str = "") -> dict[str, np.ndarray]:
-    """The weights of a folder or hub model, or of a component of it, under today's names."""
-    for file in (WEIGHTS_FILE, "diffusion_pytorch_model.bin"):
-        path = hub.folder(name, [component + file]) / component / file
-        if path.exists():
-            return weights.renamed(hub.read_tensors(path), _OLD_ATTENTION_NAMES)
-    raise UserError(f"{name} has no {component}{WEIGHTS_FILE}.")
+def from_text_config(config: Mapping[str, Any], source: object) -> Architecture:
+    attention = tuple(block.startswith("CrossAttn") for block in config["down_block_types"])
+    down, up = (
+        [f"{'CrossAttn' * attends}{direction}Block2D" for attends in attention]
+        for direction in ("Down", "Up")
+    )
+    require_supported(
+        source, config, {**_FIXED_WITH_TEXT, "down_block_types": down, "up_block_types": up[::-1]}
+    )
+    for key in ("attention_head_dim", "cross_attention_dim", "layers_per_block", "norm_num_groups"):
+        require(
+            isinstance(config.get(key), int),
+            f"{source} has {key}={config.get(key)!r}; only one number is supported here.",
+        )
+    fields = {field: config.get(key, default) for field, (key, default) in _FIELDS.items()}
+    fields["heads"] = fields.pop("head_width")  # in this class, attention_head_dim is a count
+    widths = tuple(config["block_out_channels"])
+    return Architecture(widths, attention, context_width=config["cross_attention_dim"], **fields)
 
 
-def write(folder: files.PathLike, spec: Architecture, params: Any, size: tuple[int, int]) -> None:
-    import safetensors.numpy
-
-    target = files.locate(folder)
-    sample_size = size[0] if size[0] == size[1] else list(size)
-    files.write_json(target / "config.json", {**to_config(spec), "sample_size": sample_size})
-    content = safetensors.numpy.save(weights.to_torch(params), {"format": "pt"})
-    files.write_bytes(target / WEIGHTS_FILE, content)
+def read_params(name: str, component: str, shapes: Any) -> Any:
+    """Those that `shapes` has, from a folder or hub model, or from a `component/` of it."""
+    tensors = hub.read_tensors(hub.weights_file(name, component))
+    return weights.from_torch(weights.renamed(tensors, _OLD_ATTENTION_NAMES), shapes, name)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from diffnat_jax.models import resize, transformer
+from diffnat_jax.models.layers import exact_gelu
 from diffnat_jax.models.weights import Tensors
 
 SIDE = 224
@@ -51,5 +52,5 @@ def read_v2(tensors: Tensors) -> Any:
 def features(params: Any, normalised: Array) -> Array:
     tokens = transformer.embed_patches(params["patch"][0], normalised) + params["patch"][1]
     tokens = transformer.with_class_token(params["class"], tokens) + params["positions"]
-    tokens = transformer.encode(params["blocks"], tokens, transformer.exact_gelu, _EPSILON)
+    tokens = transformer.encode(params["blocks"], tokens, exact_gelu, _EPSILON)
     return transformer.layer_norm(params["norm"], tokens[:, 0], _EPSILON)

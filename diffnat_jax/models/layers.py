@@ -24,6 +24,11 @@ def timestep_embedding(timesteps: Array, width: int, cos_first: bool, shift: flo
     return jnp.concatenate(waves[::-1] if cos_first else waves, axis=-1)
 
 
+def exact_gelu(x: Array) -> Array:
+    precise = x.astype(jnp.float32)
+    return (precise * (1 + jax.lax.erf(precise * 2**-0.5)) / 2).astype(x.dtype)
+
+
 def _mix(bits: Array) -> Array:
     """MurmurHash3's 32-bit finaliser."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
@@ -172,27 +177,3 @@ class ResnetBlock(nn.Module):
         if x.shape[-1] != self.features:
             x = Conv(self.features, size=1, name="conv_shortcut")(x)
         return x + h
-
-
-def attend(query: Array, key: Array, value: Array, heads: int, mask: Array | None = None) -> Array:
-    """Multi-head attention over `[batch, tokens, width]`."""
-    split = [x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value)]
-    return jax.nn.dot_product_attention(split[0], split[1], split[2], mask=mask).reshape(
-        query.shape
-    )
-
-
-class SelfAttention(nn.Module):
-    head_width: int | None
-    groups: int
-    epsilon: float
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        batch, _, _, width = x.shape
-        tokens = GroupNorm(self.groups, self.epsilon, name="group_norm")(x).reshape(
-            batch, -1, width
-        )
-        query, key, value = (dense(width, f"to_{part}", x.dtype)(tokens) for part in "qkv")
-        attended = attend(query, key, value, width // (self.head_width or width))
-        return x + dense(width, "to_out.0", x.dtype, zero=True)(attended).reshape(x.shape)

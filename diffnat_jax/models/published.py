@@ -1,4 +1,4 @@
-"""The published weights of the metric networks: from their makers' hosts, checked and cached."""
+"""The published files that evaluation needs: from their makers' hosts, checked and cached."""
 
 import dataclasses
 import hashlib
@@ -116,6 +116,10 @@ FILES = {
     ),
     "lpips_vgg": Published(
         f"{_LPIPS}/vgg.pth", "a78928a0af1e5f0fcb1f3b9e8f8c3a2a5a3de244d830ad5c1feddc79b8432868"
+    ),
+    "prompts": Published(
+        "https://raw.githubusercontent.com/google/dreambooth/main/dataset/prompts_and_classes.txt",
+        "f632a5bdb41c3909ce22a0aefcea14432c0897e8db14ab845e68850af5ada486",
     ),
     # Its makers publish no checksum, so only the digest in each result's protocol identifies it.
     "musiq": Published("https://storage.googleapis.com/gresearch/musiq/koniq_ckpt.npz", ""),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffnat_jax.models.layers import attend
+from diffnat_jax.models.attention import attend
 from diffnat_jax.models.weights import Tensors
 
 HEAD_WIDTH = 64
@@ -58,18 +58,19 @@ def layer_norm(layer: Any, x: Array, epsilon: float) -> Array:
     )
 
 
-def exact_gelu(x: Array) -> Array:
-    return x * (1 + jax.lax.erf(x * 2**-0.5)) / 2
-
-
 def encode(
-    blocks: Any, x: Array, activation: Callable[[Array], Array], epsilon: float, mask: Any = None
+    blocks: Any,
+    x: Array,
+    activation: Callable[[Array], Array],
+    epsilon: float,
+    mask: Any = None,
+    heads: int | None = None,
 ) -> Array:
     """`[B, tokens, width]` through all blocks. `mask` broadcasts to `[B, 1, queries, keys]`."""
 
     def block(x: Array, p: Any) -> tuple[Array, None]:
         query, key, value = jnp.split(linear(p["qkv"], layer_norm(p["norm1"], x, epsilon)), 3, -1)
-        x += linear(p["out"], attend(query, key, value, x.shape[-1] // HEAD_WIDTH, mask))
+        x += linear(p["out"], attend(query, key, value, heads or x.shape[-1] // HEAD_WIDTH, mask))
         hidden = activation(linear(p["fc1"], layer_norm(p["norm2"], x, epsilon)))
         return x + linear(p["fc2"], hidden), None
 

@@ -1,4 +1,7 @@
-"""The UNet: DDPM's by default, ADM's with `scale_shift` and `resnet_resampling`."""
+"""The UNet: DDPM's by default.
+
+It is ADM's with `scale_shift` and `resnet_resampling`, and Stable Diffusion's with `context_width`.
+"""
 
 import dataclasses
 import functools
@@ -7,9 +10,11 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 from jax import Array
 
 from diffnat_jax.models import layers
+from diffnat_jax.models.attention import SelfAttention, TextTransformer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Architecture:
     downsample_padding: int = 0  # 0 pads the bottom and right only
     cos_first: bool = False
     frequency_shift: float = 1
+    context_width: int = 0  # of the prompt's tokens; if not 0, attention is to them too
+    heads: int = 1  # with a context, instead of `head_width`
 
     @property
     def size_multiple(self) -> int:
@@ -42,9 +49,16 @@ class UNet(nn.Module):
     dropout: float = 0.0
     dtype: Any = jnp.float32
     remat: bool = False
+    fixes_first_token: bool = False  # see TextTransformer
 
     @nn.compact
-    def __call__(self, x: Array, timesteps: Array, dropout_seeds: Array | None = None) -> Array:
+    def __call__(
+        self,
+        x: Array,
+        timesteps: Array,
+        dropout_seeds: Array | None = None,
+        context: Array | None = None,
+    ) -> Array:
         """Maps `[B, H, W, C]` and `[B]` to float32. Seeds, uint32 `[B, 2]`, turn dropout on."""
         spec = self.architecture
         norm: dict[str, Any] = {"groups": spec.groups, "epsilon": spec.epsilon}
@@ -52,7 +66,14 @@ class UNet(nn.Module):
         resnet_block = functools.partial(
             wrap(layers.ResnetBlock), dropout=self.dropout, scale_shift=spec.scale_shift, **norm
         )
-        attention = functools.partial(wrap(layers.SelfAttention), spec.head_width, **norm)
+
+        def attention(h: Array, name: str) -> Array:
+            if context is None:
+                return wrap(SelfAttention)(spec.head_width, name=name, **norm)(h)
+            layer = wrap(TextTransformer)(
+                spec.heads, spec.groups, self.fixes_first_token, name=name
+            )
+            return layer(h, context.astype(self.dtype))
 
         first = spec.widths[0]
         time = layers.timestep_embedding(timesteps, first, spec.cos_first, spec.frequency_shift)
@@ -62,7 +83,7 @@ class UNet(nn.Module):
 
         def block(h: Array, prefix: str, index: int, width: int, attends: bool) -> Array:
             h = resnet_block(width, name=f"{prefix}.resnets.{index}")(h, time, dropout_seeds)
-            return attention(name=f"{prefix}.attentions.{index}")(h) if attends else h
+            return attention(h, f"{prefix}.attentions.{index}") if attends else h
 
         def resample(h: Array, prefix: str, direction: str) -> Array:
             name, width = f"{prefix}.{direction}samplers.0", h.shape[-1]
@@ -103,8 +124,17 @@ class UNet(nn.Module):
         side, channels = self.architecture.size_multiple, self.architecture.in_channels
         image = jax.ShapeDtypeStruct((1, side, side, channels), jnp.float32)
         timesteps = jax.ShapeDtypeStruct((1,), jnp.float32)
-        return self.clone(remat=False).lazy_init(key, image, timesteps)["params"]
+        width = self.architecture.context_width
+        context = jax.ShapeDtypeStruct((1, 1, width), jnp.float32) if width else None
+        return self.clone(remat=False).lazy_init(key, image, timesteps, None, context)["params"]
 
     @nn.nowrap
     def param_shapes(self) -> Any:
         return jax.eval_shape(self.initial_params, jax.random.key(0))
+
+    @nn.nowrap
+    def in_compute_dtype(self, params: Any) -> Any:
+        """For weights that do not change: the kernels rounded once, not in every pass."""
+        return traverse_util.path_aware_map(
+            lambda path, x: x.astype(self.dtype, copy=False) if path[-1] == "kernel" else x, params
+        )

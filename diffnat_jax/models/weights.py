@@ -47,6 +47,16 @@ def from_torch(tensors: Tensors, shapes: Any, source: str) -> Any:
     return traverse_util.unflatten_dict(params)
 
 
+def in_float32(tensors: Tensors) -> dict[str, np.ndarray]:
+    return {name: value.astype(np.float32, copy=False) for name, value in tensors.items()}
+
+
+def to_safetensors(tensors: Tensors) -> bytes:
+    import safetensors.numpy
+
+    return safetensors.numpy.save(dict(tensors), {"format": "pt"})
+
+
 def renamed(tensors: Tensors, replacements: Mapping[str, str]) -> dict[str, np.ndarray]:
     """Applies each substring replacement, in order, to every name."""
     result = dict(tensors)

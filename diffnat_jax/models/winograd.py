@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffnat_jax import parallel
+
 _LEAST_CHANNELS, _LEAST_PIXELS = 96, 256  # below these, the transforms cost more than they save
 # With infinity, the points that the polynomials are evaluated at. These round less than ±1 and ±2.
 _POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])
@@ -33,7 +35,7 @@ def suits(x: Array, kernel: Array) -> bool:
     """Never by the batch size, so that an example rounds alike in any batch."""
     _, height, width, _ = x.shape
     return (
-        jax.default_backend() == "cpu"
+        not parallel.has_accelerator()
         and x.dtype == jnp.float32
         and kernel.shape[:2] == (3, 3)
         and min(kernel.shape[2:]) >= _LEAST_CHANNELS

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from diffnat_jax import parallel
 from diffnat_jax.errors import require
 from diffnat_jax.naturalness.wavelets import WAVELETS, AxisOperator, axis_operator
 
@@ -18,7 +19,7 @@ _BANDS = ((1, 0), (0, 1), (1, 1), (0, 0))
 # Relative to the image's variance: above float32's rounding noise, far below a photo's bands.
 _VARIANCE_FLOOR = 1e-12
 # Coefficients of one band in flight. A CPU wants them in its cache, an accelerator wants many.
-_CHUNK_COEFFICIENTS = {"cpu": 2**19, "accelerator": 2**26}
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**26
 
 _einsum = functools.partial(jnp.einsum, precision="highest")
 
@@ -78,7 +79,7 @@ def _operators(x: Array) -> tuple[AxisOperator, AxisOperator]:
 def _fitting(x: Array, wavelets: int) -> int:
     """How many times one image's bands of this many wavelets fit into a chunk."""
     rows, columns = (operator.matrices.shape[2] for operator in _operators(x))
-    budget = _CHUNK_COEFFICIENTS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+    budget = _ACCELERATOR_CHUNK if parallel.has_accelerator() else _CPU_CHUNK
     return max(1, budget // (wavelets * rows * columns * x.shape[2]))
 
 

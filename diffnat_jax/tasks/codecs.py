@@ -43,6 +43,7 @@ class Pixels:
 class Latents:
     name: str
     network: autoencoder.Autoencoder
+    component: str = ""  # its folder in a pipeline
 
     @property
     def factor(self) -> int:
@@ -53,7 +54,7 @@ class Latents:
         return self.network.design.latent_channels
 
     def load(self) -> Any:
-        return autoencoder.read_params(self.name, self.network)
+        return autoencoder.read_params(self.name, self.component, self.network)
 
     def encode(self, params: Any, images: Array) -> Any:
         return self.network.apply({"params": params}, images, method="encode")

@@ -38,7 +38,8 @@ def generate(task: Task, sampler: str, trace: bool, shared: Any, rows: dict[str,
     """uint8 images, or with `trace` each step's clean-image estimate, `[n, steps, H, W, 3]`.
 
     `rows` has each example's `index`, which seeds it, and may have a `guide` to start from
-    (SDEdit), a `low`-resolution input, and the `origin` of a tile in noise cells.
+    (SDEdit), a `low`-resolution input, and the `origin` of a tile in noise cells. The rest is the
+    task's own `sampling_rows`.
     """
     weights, seed, times = shared
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), rows["index"])
@@ -63,7 +64,8 @@ def generate(task: Task, sampler: str, trace: bool, shared: Any, rows: dict[str,
             )
         start = task.process.prior(noise(0), memory)
 
-    backward = samplers.Backward(task.process, task.denoiser(weights.params, condition), task.clip)
+    denoiser = task.sampling_denoiser(weights, rows, condition)
+    backward = samplers.Backward(task.process, denoiser, task.clip)
     result, estimates = samplers.run(backward, sampler, start, times, lambda step: noise(step + 2))
 
     def decoded(clean: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,40 +11,13 @@ from tqdm import tqdm
 from diffnat_jax import parallel
 from diffnat_jax.data import images
 from diffnat_jax.data.cache import evenly_spaced
-from diffnat_jax.diffusion.process import Process
-from diffnat_jax.errors import require, require_choice
+from diffnat_jax.errors import require
 from diffnat_jax.tasks import generation, tiling
+from diffnat_jax.tasks.sampling import Sampling
 from diffnat_jax.tasks.task import Task, Weights
 
 # Pixels that a device works on at once, unless a batch size is given.
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**15, 2**19
-_PREVIEW_IMAGES = 16
-
-
-@dataclasses.dataclass(frozen=True)
-class Sampling:
-    sampler: str
-    steps: int
-    seed: int = 0
-    batch_size: int | None = None  # changes no result
-
-    @classmethod
-    def default(cls, process: Process) -> "Sampling":
-        return cls(process.samplers[0], process.default_steps)
-
-    @property
-    def protocol(self) -> dict[str, Any]:
-        """What a score of these samples must record."""
-        return {"sampler": self.sampler, "steps": self.steps, "seed": self.seed}
-
-    def changed(self, process: Process, **changes: Any) -> "Sampling":
-        """With the changes that are not None, checked against the process."""
-        new = dataclasses.replace(self, **{k: v for k, v in changes.items() if v is not None})
-        require_choice("For this noise process, the sampler", new.sampler, process.samplers)
-        process.sampling_times(new.steps, 1)
-        require(0 <= new.seed < 2**32, f"The seed must be from 0 to 2³² − 1, not {new.seed}.")
-        require(new.batch_size is None or new.batch_size >= 1, "The batch size must be at least 1.")
-        return new
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,8 +33,11 @@ class Model:
     def with_params(self, params: Any) -> "Model":
         return dataclasses.replace(self, weights=self.weights._replace(params=params))
 
+    def at_size(self, size: tuple[int, int]) -> "Model":
+        return Model(dataclasses.replace(self.task, size=size), self.weights, self.defaults)
+
     def sampling(self, **changes: Any) -> Sampling:
-        """The defaults, with any of `sampler`, `steps`, `seed` and `batch_size` changed."""
+        """The defaults, with any of `Sampling`'s fields changed."""
         return self.defaults.changed(self.task.process, **changes)
 
     def sample(
@@ -71,10 +47,16 @@ class Model:
         steps: int | None = None,
         sampler: str | None = None,
         batch_size: int | None = None,
+        prompt: str | Sequence[str] | None = None,
+        negative_prompt: str | None = None,
+        guidance: float | None = None,
     ) -> np.ndarray:
-        """`num` images, as uint8 `[num, H, W, 3]`."""
+        """`num` images, as uint8 `[num, H, W, 3]`. Several prompts are taken in turn."""
         require(num >= 1, f"The number of images must be at least 1, not {num}.")
-        sampling = self.sampling(sampler=sampler, steps=steps, seed=seed, batch_size=batch_size)
+        sampling = self.sampling(
+            sampler=sampler, steps=steps, seed=seed, batch_size=batch_size,
+            prompt=prompt, negative_prompt=negative_prompt, guidance=guidance,
+        )  # fmt: skip
         return np.stack(list(self.generate(sampling, np.arange(num))))
 
     def upscale(self, image: np.ndarray, **sampling: Any) -> np.ndarray:
@@ -104,8 +86,8 @@ class Model:
     def preview(self, pixels: np.ndarray) -> np.ndarray:
         """A sheet that shows how far training on these images has come."""
         if not self.task.upscaling:
-            return images.grid(self.sample(_PREVIEW_IMAGES))
-        truth = pixels[evenly_spaced(len(pixels), _PREVIEW_IMAGES // 2)]
+            return images.grid(self.sample(self.task.preview_count))
+        truth = pixels[evenly_spaced(len(pixels), self.task.preview_count // 2)]
         low = np.asarray(self.task.upscaling.shrink(truth))
         ours = np.stack(list(self.generate(self.defaults, np.arange(len(low)), low=low)))
         return self.task.upscaling.sheet(ours, truth)
@@ -137,6 +119,7 @@ class Model:
         times = self.task.process.sampling_times(sampling.steps, strength)
         shared = self._on_devices, np.uint32(sampling.seed), times
         rows = {"index": index.astype(np.int32), **inputs}
+        rows |= self.task.sampling_rows(sampling, index)
 
         def batches() -> Iterator[np.ndarray]:
             for first in range(0, len(index), size):

@@ -1,29 +1,33 @@
-"""Unconditional models to and from diffusers' DDPMPipeline folders."""
+"""Models from diffusers' pipelines, in a folder or on the hub."""
 
 from pathlib import Path
 from typing import Any
 
-from diffnat_jax import files, parallel
-from diffnat_jax.diffusion.isotropic import Isotropic
-from diffnat_jax.diffusion.schedules import STEPS
+from diffnat_jax import parallel
 from diffnat_jax.errors import require, require_choice
-from diffnat_jax.models import diffusers_unet, hub, weights
+from diffnat_jax.models import autoencoder, diffusers_unet, hub
+from diffnat_jax.models.text_encoder import TextEncoder
 from diffnat_jax.models.unet import UNet
-from diffnat_jax.tasks.codecs import Pixels
-from diffnat_jax.tasks.model import Model, Sampling
+from diffnat_jax.tasks import schedulers
+from diffnat_jax.tasks.codecs import Latents
+from diffnat_jax.tasks.model import Model
 from diffnat_jax.tasks.task import Task, Weights
+from diffnat_jax.tasks.text_to_image import TextToImage
 
-# diffusers' name: ours
-_SCHEDULES = {"linear": "linear", "squaredcos_cap_v2": "cosine"}
-_PREDICTIONS = {"epsilon": "noise", "sample": "x0", "v_prediction": "v"}
-_FIXED = {
-    "num_train_timesteps": STEPS,
-    "beta_start": 1e-4,
-    "beta_end": 0.02,
-    "trained_betas": None,
-    "rescale_betas_zero_snr": False,
-    "thresholding": False,
-}
+_STABLE_DIFFUSION = "StableDiffusionPipeline"
+
+
+def _configs(name: str, kinds: tuple[str, ...]) -> tuple[Path, str]:
+    """The folder that has a pipeline's config files, and its class."""
+    root = hub.folder(name, ["model_index.json", "*config.json"])
+    require(
+        (root / "model_index.json").exists(),
+        f"{name} is not a model: a run directory has run.json, and a diffusers pipeline has "
+        "model_index.json.",
+    )
+    kind: Any = hub.read_json(root / "model_index.json").get("_class_name")
+    require_choice(f"The pipeline of {name}", kind, kinds)
+    return root, kind
 
 
 def _component(root: Path, name: str) -> str:
@@ -31,58 +35,44 @@ def _component(root: Path, name: str) -> str:
     return f"{name}/" if (root / name).is_dir() else ""
 
 
-def read(name: str) -> Model:
-    root = hub.folder(name, ["model_index.json", "*config.json"])
-    require(
-        (root / "model_index.json").exists(),
-        f"{name} is not a model: a run directory has run.json, and a diffusers pipeline has "
-        "model_index.json.",
-    )
-    kind = hub.read_json(root / "model_index.json").get("_class_name")
-    require_choice(f"The pipeline of {name}", kind, ("DDPMPipeline", "DDIMPipeline"))
-
-    scheduler = hub.read_json(root / _component(root, "scheduler") / "scheduler_config.json")
-    diffusers_unet.require_supported(name, scheduler, _FIXED)
-    schedule = scheduler.get("beta_schedule", "linear")
-    prediction = scheduler.get("prediction_type", "epsilon")
-    require_choice(f"The beta_schedule of {name}", schedule, _SCHEDULES)
-    require_choice(f"The prediction_type of {name}", prediction, _PREDICTIONS)
-    process = Isotropic(_SCHEDULES[schedule], _PREDICTIONS[prediction])
-    clip = scheduler.get("clip_sample_range", 1.0) if scheduler.get("clip_sample", True) else None
-
-    config = hub.read_json(root / _component(root, "unet") / "config.json")
-    network = UNet(diffusers_unet.from_config(config, name), dtype=parallel.compute_dtype())
-    diffusers_unet.require_supported(name, config, {"in_channels": 3, "out_channels": 3})
+def _size(config: dict[str, Any], name: str, factor: int = 1) -> Any:
     side: Any = config.get("sample_size")
     require(side, f"The UNet of {name} has no sample_size. Add the image size to its config.json.")
-    size = (side, side) if isinstance(side, int) else tuple(side)
-    tensors = diffusers_unet.read_tensors(name, _component(root, "unet"))
-    params = weights.from_torch(tensors, network.param_shapes(), name)
-    task = Task(network, process, size, clip=clip)
-    return Model(task, Weights(params, {}), Sampling.default(process))
+    return tuple(factor * each for each in ((side, side) if isinstance(side, int) else side))
 
 
-def write(model: Model, folder: files.PathLike) -> None:
-    task, target = model.task, files.locate(folder)
-    require(
-        task.upscaling is None and task.codec == Pixels(),
-        "diffusers' DDPMPipeline is unconditional and works on pixels, and this model is not.",
+def _unconditional(name: str, root: Path, dtype: Any) -> Task:
+    scheduler = hub.read_json(root / _component(root, "scheduler") / "scheduler_config.json")
+    process = schedulers.from_config(scheduler, name)
+    clip = scheduler.get("clip_sample_range", 1.0) if scheduler.get("clip_sample", True) else None
+    config = hub.read_json(root / _component(root, "unet") / "config.json")
+    network = UNet(diffusers_unet.from_config(config, name), dtype=dtype)
+    hub.require_supported(name, config, {"in_channels": 3, "out_channels": 3})
+    return Task(network, process, _size(config, name), clip=clip)
+
+
+def stable_diffusion(name: str, dtype: Any) -> TextToImage:
+    """Reads the configs only."""
+    root, _ = _configs(name, (_STABLE_DIFFUSION,))
+    config = hub.read_json(root / "unet/config.json")
+    network = UNet(diffusers_unet.from_text_config(config, name), dtype=dtype)
+    design, text = autoencoder.read_design(name, "vae/"), TextEncoder.open(name)
+    channels = dict.fromkeys(("in_channels", "out_channels"), design.latent_channels)
+    hub.require_supported(name, config, {**channels, "cross_attention_dim": text.width})
+    return TextToImage(
+        network,
+        schedulers.from_config(hub.read_json(root / "scheduler/scheduler_config.json"), name),
+        _size(config, name, design.factor),
+        clip=None,
+        codec=Latents(name, autoencoder.Autoencoder(design, dtype), "vae/"),
+        text=text,
     )
-    processes: dict[object, dict[str, str]] = {
-        Isotropic(schedule, prediction): {"beta_schedule": beta, "prediction_type": kind}
-        for beta, schedule in _SCHEDULES.items()
-        for kind, prediction in _PREDICTIONS.items()
-    }
-    require(
-        task.process in processes,
-        f"diffusers' DDPMPipeline cannot sample {task.process}. Only the isotropic process with "
-        "noise, x0 or v prediction can be exported.",
-    )
-    diffusers_unet.write(
-        target / "unet", task.network.architecture, model.weights.params, task.size
-    )
-    scheduler = {"_class_name": "DDPMScheduler", **_FIXED, **processes[task.process]}
-    scheduler |= {"clip_sample": True, "timestep_spacing": "trailing"}
-    files.write_json(target / "scheduler" / "scheduler_config.json", scheduler)
-    components = {"unet": ["diffusers", "UNet2DModel"], "scheduler": ["diffusers", "DDPMScheduler"]}
-    files.write_json(target / "model_index.json", {"_class_name": "DDPMPipeline", **components})
+
+
+def read(name: str, dtype: Any = None) -> Model:
+    root, kind = _configs(name, ("DDPMPipeline", "DDIMPipeline", _STABLE_DIFFUSION))
+    dtype = dtype or parallel.compute_dtype()
+    reads_text = kind == _STABLE_DIFFUSION
+    task = stable_diffusion(name, dtype) if reads_text else _unconditional(name, root, dtype)
+    params = diffusers_unet.read_params(name, _component(root, "unet"), task.param_shapes())
+    return Model(task, Weights(params, task.load_frozen()), task.default_sampling())

@@ -32,12 +32,16 @@ def _read(run: RunDirectory, step: int, item: str) -> Any:
 
 
 def read_ema(run: RunDirectory, step: int) -> Any:
-    """The averaged weights, an item of their own so that sampling reads nothing else."""
+    """The averaged weights, an item of their own so that sampling reads nothing else.
+
+    A run that keeps no average has its weights there, and only there.
+    """
     return _read(run, step, "ema")
 
 
 def read_state(run: RunDirectory, step: int, template: State) -> State:
-    stored = {**_read(run, step, "training"), "ema": read_ema(run, step)}
+    stored, averaged = _read(run, step, "training"), read_ema(run, step)
+    stored = {"params": averaged, **stored, "ema": template.ema and averaged}
     return serialization.from_state_dict(template, stored)
 
 
@@ -65,7 +69,7 @@ class CheckpointWriter(contextlib.AbstractContextManager):
 
     def save(self, step: int, state: State) -> None:
         training = serialization.to_state_dict(jax.device_get(state))
-        items = {"ema": training.pop("ema"), "training": training}
+        items = {"ema": training.pop("ema") or training.pop("params"), "training": training}
         arguments = {name: ocp.args.PyTreeSave(tree) for name, tree in items.items()}
         with self._explained():
             self._manager.save(step, args=ocp.args.Composite(**arguments), force=True)

@@ -133,7 +133,7 @@ def train(
                 raise Interrupted(step, signals[0] if signals else signal.SIGTERM)
 
             if timetable.preview_every and (last or step % timetable.preview_every == 0):
-                logs.preview(step, model.with_params(state.ema).preview(pixels))
+                logs.preview(step, model.with_params(state.for_sampling).preview(pixels))
 
     if skipped := int(state.skipped):
         log.warning("%d of %d steps were not finite and were skipped.", skipped, timetable.steps)

@@ -1,10 +1,10 @@
 """The training state and the one step that advances it."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from clu import metrics
 from jax import Array
@@ -12,15 +12,20 @@ from jax import Array
 from diffnat_jax import parallel
 from diffnat_jax.data.batches import Batch
 from diffnat_jax.tasks.task import Task, Weights
+from diffnat_jax.training.optimization import Optimization
 
 
 class State(NamedTuple):
     step: Any
     params: Any
-    ema: Any
+    ema: Any  # None if no average is kept
     optimizer: Any
     skipped: Any  # non-finite steps so far
     skipped_in_a_row: Any
+
+    @property
+    def for_sampling(self) -> Any:
+        return self.params if self.ema is None else self.ema
 
 
 class Status(NamedTuple):
@@ -28,31 +33,6 @@ class Status(NamedTuple):
 
     skipped_in_a_row: Any
     stop_requested: Any
-
-
-@dataclasses.dataclass(frozen=True)
-class Optimization:
-    learning_rate: float
-    warmup_steps: int
-    beta1: float
-    beta2: float
-    weight_decay: float
-    clip_norm: float  # 0 turns clipping off
-    ema_decay: float
-
-    def rate(self, updates: Any) -> Any:
-        """Warm-up, then constant, so that a run of any length is valid and can be extended."""
-        return self.learning_rate * jnp.minimum(1, (updates + 1) / max(1, self.warmup_steps))
-
-    def transformation(self) -> optax.GradientTransformation:
-        return optax.chain(
-            optax.clip_by_global_norm(self.clip_norm or jnp.inf),
-            optax.adamw(self.rate, self.beta1, self.beta2, weight_decay=self.weight_decay),
-        )
-
-    def ema_share(self, updates: Array) -> Array:
-        """The new weights' share. The average starts short, to forget the random start."""
-        return jnp.maximum(1 - self.ema_decay, 9 / (updates + 10))
 
 
 class Trainer:
@@ -71,24 +51,25 @@ class Trainer:
         self.window = metrics.Collection.create(
             **{n: metrics.Average.from_output(n) for n in names}
         )
-        self.step = parallel.pmap_step(self._step)
+        self._mapped = parallel.pmap_step(self._step)
+        self._seed = parallel.replicate(np.uint32(seed))  # an argument, so seeds share a program
 
-    def _key(self, purpose: int) -> Array:
-        return jax.random.fold_in(jax.random.key(self.seed), purpose)
+    def step(self, carry: tuple[State, Any], frozen: Any, inputs: tuple[Batch, Array]) -> Any:
+        return self._mapped(carry, (frozen, self._seed), inputs)
 
     def initial_params(self) -> Any:
-        return self.task.network.initial_params(self._key(0))
+        return self.task.initial_params(jax.random.fold_in(jax.random.key(self.seed), 0))
 
     def initial_state(self, params: Any) -> State:
         def zero() -> Array:
             return jnp.zeros((), jnp.int32)
 
         optimizer = self.optimization.transformation().init(params)
-        return State(zero(), params, jax.tree.map(jnp.copy, params), optimizer, zero(), zero())
+        ema = jax.tree.map(jnp.copy, params) if self.optimization.ema_decay else None
+        return State(zero(), params, ema, optimizer, zero(), zero())
 
-    def _gradients(self, weights: Weights, step: Array, batch: Batch) -> tuple[Any, Any]:
+    def _gradients(self, weights: Weights, key: Array, batch: Batch) -> tuple[Any, Any]:
         """The mean loss terms and gradients over this device's examples."""
-        key = jax.random.fold_in(self._key(1), step)
 
         def loss(params: Any, part: Batch) -> tuple[Array, dict[str, Array]]:
             terms = self.task.losses(weights._replace(params=params), key, part, self.batch_size)
@@ -109,9 +90,10 @@ class Trainer:
         gradients, terms = jax.lax.scan(add, optax.tree.zeros_like(weights.params), parts)
         return gradients, jax.tree.map(jnp.mean, terms)
 
-    def _step(self, carry: tuple[State, Any], frozen: Any, inputs: tuple[Batch, Array]) -> Any:
-        (state, window), (batch, stop) = carry, inputs
-        local = self._gradients(Weights(state.params, frozen), state.step, batch)
+    def _step(self, carry: tuple[State, Any], constants: Any, inputs: tuple[Batch, Array]) -> Any:
+        (state, window), (frozen, seed), (batch, stop) = carry, constants, inputs
+        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), 1), state.step)
+        local = self._gradients(Weights(state.params, frozen), key, batch)
         (gradients, values), stop = parallel.mean_over_devices((local, stop))
         values["grad_norm"] = optax.tree.norm(gradients)
         finite = jnp.isfinite(values["loss"] + values["grad_norm"])
@@ -120,7 +102,7 @@ class Trainer:
         updates, optimizer = transformation.update(gradients, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
         share = self.optimization.ema_share(state.step - state.skipped)
-        ema = jax.tree.map(lambda old, new: old + share * (new - old), state.ema, params)
+        ema = state.ema and jax.tree.map(lambda x, new: x + share * (new - x), state.ema, params)
         params, ema, optimizer = optax.tree.where(
             finite, (params, ema, optimizer), (state.params, state.ema, state.optimizer)
         )

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import diffnat_jax
+from diffnat_jax import files
 from diffnat_jax.diffusion import Isotropic, samplers
 from diffnat_jax.diffusion.process import Prediction
 from diffnat_jax.models import weights
-from diffnat_jax.tasks import pipelines
 from diffnat_jax.tasks.model import Model
 from diffnat_jax.tasks.task import Weights
 from tests import helpers
@@ -124,7 +124,7 @@ def test_diffusers_loads_our_export(style, tmp_path):
         Weights(helpers.random_params(built.task.network.param_shapes(), scale=0.2), {}),
         built.sampling,
     )
-    pipelines.write(model, tmp_path)
+    files.write_folder(tmp_path, model.task.exported(model.weights.params), False)
     pipeline = diffusers.DDPMPipeline.from_pretrained(tmp_path)
     assert pipeline.scheduler.config.prediction_type == "v_prediction"
     assert_same_output(model, pipeline.unet)

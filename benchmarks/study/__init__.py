@@ -1,0 +1,1 @@
+"""The quality study behind docs/results.md."""
