@@ -27,7 +27,7 @@ CASES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 
 class Gain(UNet):
     @nn.compact
-    def __call__(self, x: Array, timesteps: Array, dropout_seeds: Array | None = None) -> Array:
+    def __call__(self, x: Array, *_: Any, **__: Any) -> Array:
         return x[..., : self.architecture.out_channels] * self.param(
             "gain", nn.initializers.ones, (1,)
         )

@@ -59,9 +59,9 @@ def sr_run(tmp_path_factory, photos) -> Path:
 
 @pytest.fixture(scope="session")
 def pipeline(tmp_path_factory) -> Path:
-    from tests import tiny_pipeline
+    from benchmarks import random_pipeline
 
-    return tiny_pipeline.write(tmp_path_factory.mktemp("pipeline"))
+    return random_pipeline.write(tmp_path_factory.mktemp("pipeline"), "tiny")
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,11 @@ def needs_real_data(name):
     )
 
 
+full_size = pytest.mark.skipif(
+    not os.environ.get("DIFFNAT_TEST_FULL_SIZE"), reason="needs DIFFNAT_TEST_FULL_SIZE=1"
+)
+
+
 def crops(count, side, seed=0, width=None):
     photo, random, width = skimage.data.astronaut(), np.random.default_rng(seed), width or side
     corners = random.integers(0, (max(1, 280 - side), 512 - width), (count, 2))

@@ -11,7 +11,6 @@ from jax import Array
 from diffnat_jax import kurtosis_spread, subband_kurtosis
 from diffnat_jax.build import Experiment
 from diffnat_jax.diffusion.flow import Flow
-from diffnat_jax.diffusion.isotropic import Isotropic
 from diffnat_jax.diffusion.process import Corruption
 from diffnat_jax.tasks.task import Task
 from diffnat_jax.training.optimization import Optimization
@@ -142,15 +141,15 @@ class Guided:
 
 
 @dataclasses.dataclass(frozen=True)
-class _MinSnr(Isotropic):
+class _MinSnr(Flow):
     def corrupt(self, clean: Array, noise: Array, t: Array) -> Corruption:
-        share = self.signal_share(t)
-        return super().corrupt(clean, noise, t)._replace(weight=jnp.minimum(share, 5 * (1 - share)))
+        weight = jnp.minimum((1 - t) ** 2, 5 * t**2)
+        return super().corrupt(clean, noise, t)._replace(weight=weight)
 
 
 @dataclasses.dataclass(frozen=True)
 class MinSnr:
-    """Min-SNR-5 weighting (Hang et al. 2023), for v prediction."""
+    """Min-SNR-5 weighting (Hang et al. 2023), for the velocity."""
 
     def __call__(self, built: Experiment) -> Experiment:
         return _with_task(built, process=_MinSnr())

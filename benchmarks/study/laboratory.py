@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import statistics
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from diffnat_jax.data.sources import open_source
 from diffnat_jax.data.strokes import stroke_painting
 from diffnat_jax.evaluation import image_sets, scoring
 from diffnat_jax.evaluation.extractors import Options
-from diffnat_jax.training.logs import read_metrics
 
 METRICS = {
     "choose": ("fd_dinov2", "kid_dinov2", "kurtosis_spread"),
@@ -93,10 +91,8 @@ class Laboratory:
             if arm.alter:
                 run = runs.Run(run.directory, arm.alter(run.experiment))
             values, shown = (_edited if arm.sdedit else _sampled)(run, request)
-            rates = [line["images_per_second"] for line in read_metrics(run.directory)]
-            seen = run.experiment.batch_size * run.experiment.timetable.steps
             files.write_array(path.with_suffix(".npy"), shown)
-            files.write_json(path, values | {"training_seconds": seen / statistics.median(rates)})
+            files.write_json(path, values)
 
 
 def _sampled(run: runs.Run, request: evaluate.Request) -> tuple[dict[str, float], Any]:
@@ -110,7 +106,9 @@ def _edited(run: runs.Run, request: evaluate.Request) -> tuple[dict[str, float],
     dataset = load_dataset(open_source(request.reference), model.task.size[0])
     # The guides' own photos are kept out of the reference.
     photos, others = np.split(np.asarray(dataset.pixels), [request.num])
-    guides = np.stack([stroke_painting(Image.fromarray(x), _STROKE_COLOURS) for x in photos])
+    guides = np.stack(
+        [np.asarray(stroke_painting(Image.fromarray(x), _STROKE_COLOURS)) for x in photos]
+    )
     sampling = model.sampling(sampler=request.sampler, steps=request.steps)
     made = np.stack(list(model.generate(sampling, np.arange(len(guides)), _STRENGTH, guide=guides)))
     scorer = scoring.Scorer([*request.metrics, "psnr"], Options())

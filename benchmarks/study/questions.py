@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from benchmarks.study import candidates
 from benchmarks.study.design import Arm, Comparison, Training
 
 
@@ -48,6 +49,20 @@ def _recipes(size: Size) -> Iterator[Comparison]:
         return Arm(name, _scratch(size, settings), sampler, 20, size.num)
 
     muon = {"optimizer.name": "muon"}
+
+    def altered(name: str, alter: Any) -> Arm:
+        training = dataclasses.replace(_scratch(size, muon), alter=alter)
+        return Arm(name, training, "ancestral", 20, size.num)
+
+    yield Comparison(
+        "recipe-average",
+        "choose",
+        (
+            arm("a ninth of the run", muon),
+            altered("a third of the run", candidates.LongAverage()),
+            arm("none", muon | {"optimizer.ema_decay": 0}),
+        ),
+    )
     yield Comparison(
         "recipe-optimizer",
         "choose",
@@ -66,6 +81,8 @@ def _recipes(size: Size) -> Iterator[Comparison]:
             arm("flow, logit-normal times", muon | {"process.flow.times": "logit_normal"}),
             arm("DDPM, v", isotropic),
             arm("DDPM, noise", isotropic | {"process.isotropic.prediction": "noise"}),
+            arm("DDPM, v, cosine", isotropic | {"process.isotropic.schedule": "cosine"}),
+            altered("flow, Min-SNR weights", candidates.MinSnr()),
         ),
     )
     flow = _scratch(size, muon)
@@ -81,5 +98,73 @@ def _recipes(size: Size) -> Iterator[Comparison]:
     )
 
 
+def _continued(size: Size, start: Training, settings: Mapping[str, Any]) -> Training:
+    """A third as many steps again, so that twins share all that went before."""
+    more = {"train.steps": size.steps // 3, "optimizer.warmup_steps": 20}
+    return dataclasses.replace(start.but(more | dict(settings)), start=start)
+
+
+def _screening(size: Size) -> Iterator[Comparison]:
+    start = _scratch(size, {"optimizer.name": "muon"})
+    twin, kc = _continued(size, start, {}), _continued(size, start, {"kc.weight": 6e-4})
+
+    def form(name: str, weight: float) -> tuple[str, Training]:
+        alter = candidates.WithForm(candidates.Form(name, weight))
+        return f"{name}, {weight:g}", dataclasses.replace(twin, alter=alter)
+
+    trainings = [
+        ("no KC", twin),
+        ("spread, 0.0002", twin.but({"kc.weight": 2e-4})),
+        form("batch", 5e-3),
+        form("low noise", 1e-3),
+        form("mean deviation", 3e-3),
+        form("luma", 4e-4),
+        form("two levels", 3e-4),
+        ("two-step sample, 0.0006", dataclasses.replace(kc, alter=candidates.OnTwoSteps())),
+    ]
+    arms = [Arm(name, training, "ancestral", 20, size.num) for name, training in trainings]
+    guided = dataclasses.replace(
+        arms[0], name="guidance, 0.01", alter=candidates.Guided(0.01, 1.91)
+    )
+    yield Comparison("kc-forms", "choose", (*arms, guided))
+
+
+def _against_diffusers(size: Size) -> Iterator[Comparison]:
+    example = {
+        "train.steps": 2 * size.steps,
+        "process.name": "isotropic",
+        "process.isotropic.prediction": "noise",
+        "optimizer.learning_rate": 1e-4,
+        "optimizer.warmup_steps": 500,
+        "optimizer.beta1": 0.95,
+        "optimizer.weight_decay": 1e-6,
+    }
+    theirs, ours = _scratch(size, example), _scratch(size, {"optimizer.name": "muon"})
+    faster = theirs.but({"optimizer.learning_rate": 2e-3, "optimizer.warmup_steps": 100})
+    our_arm = Arm("ours", ours, "ancestral", 20, size.num)
+    for name, split, training in (("example", "report", theirs), ("tuned", "choose", faster)):
+        control = Arm(f"diffusers, {name}", training, "ancestral", 100, size.num)
+        yield Comparison(f"recipe-{name}", split, (control, our_arm))
+
+
+def _edges(size: Size) -> Iterator[Comparison]:
+    for data, steps in (("photos", size.steps), ("sketches", size.steps // 2)):
+        flow = _scratch(size, {"optimizer.name": "muon", "train.steps": steps}, data)
+        # A noise target does not train the level of a sketch's white background.
+        prediction = "v" if data == "sketches" else "scaled_noise"
+        edge = flow.but({"process.name": "edge", "process.edge.prediction": prediction})
+        pairs = {
+            "diffusion": (edge.but({"process.edge.tau": "one"}), edge, "ancestral", 20),
+            "flow": (flow, flow.but({"process.name": "edge_flow"}), "heun", 10),
+        }
+        for kind, (control, damped, sampler, calls) in pairs.items():
+            for sdedit in (False, True)[: 1 + (data == "photos")]:
+                arms = tuple(
+                    Arm(name, training, sampler, calls, size.num, sdedit)
+                    for name, training in (("τ ≡ 1", control), ("edge-preserving", damped))
+                )
+                yield Comparison(f"edge-{kind}-{'sdedit' if sdedit else data}", "report", arms)
+
+
 def comparisons(size: Size) -> list[Comparison]:
-    return [*_recipes(size)]
+    return [*_recipes(size), *_against_diffusers(size), *_edges(size), *_screening(size)]

@@ -14,7 +14,6 @@ _COLUMNS = {
     "detector": ("Detector", ".3f"),
     "psnr": ("PSNR", ".2f"),
     "kurtosis_spread": ("Spread", ".1f"),
-    "training_seconds": ("Training (s)", ".0f"),
 }
 
 

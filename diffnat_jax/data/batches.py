@@ -26,7 +26,8 @@ def training_batches(
     """
     dealt = np.arange(batch_size, dtype=np.int32).reshape(-1, parts).T.ravel()
     rows = dealt[parallel.host_rows(batch_size)]
-    order = grain.MapDataset.range(len(pixels)).shuffle(seed).repeat().batch(batch_size)
+    # With an end, because Grain's endless length overflows in batches of one.
+    order = grain.MapDataset.range(len(pixels)).shuffle(seed).repeat()[: 2**52].batch(batch_size)
     # Grain deals out positions only, so that a batch is one copy out of the mapped file.
     batches = order[first_step:].map(
         lambda chosen: parallel.shard(Batch(np.asarray(pixels[chosen[rows]]), rows, chosen[rows]))

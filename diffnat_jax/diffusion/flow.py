@@ -7,7 +7,10 @@ import jax
 from jax import Array
 
 from diffnat_jax.diffusion.gaussian import Gaussian
+from diffnat_jax.diffusion.schedules import STEPS
 from diffnat_jax.errors import require_choice
+
+TIMES = ("uniform", "logit_normal")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,9 +20,13 @@ class Flow(Gaussian):
     samplers: ClassVar[tuple[str, ...]] = ("ancestral", "heun", "dpmpp_2m", "euler", "ddim")
 
     def __post_init__(self) -> None:
-        require_choice("times", self.times, ("uniform", "logit_normal"))
+        require_choice("times", self.times, TIMES)
 
     def training_time(self, uniform: Array) -> Array:
         if self.times == "logit_normal":
             uniform = jax.nn.sigmoid(jax.scipy.special.ndtri(uniform))
         return super().training_time(uniform)
+
+    def timestep(self, t: Array) -> Array:
+        """From 0 to 1000, as diffusers' flow schedulers count."""
+        return t * STEPS

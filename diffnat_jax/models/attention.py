@@ -66,7 +66,7 @@ class Projection(nn.Module):
     def __call__(self, x: Array) -> Array:
         y = x @ self.param("kernel", KERNEL_INIT, (x.shape[-1], self.features)).astype(x.dtype)
         if self.has_variable("params", LORA_DOWN):
-            down, up = (self.get_variable("params", name) for name in (LORA_DOWN, LORA_UP))
+            down, up = (self.variables["params"][name] for name in (LORA_DOWN, LORA_UP))
             y += x @ down.T.astype(x.dtype) @ up.T.astype(x.dtype)
         if self.biased:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)

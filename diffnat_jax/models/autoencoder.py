@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffnat_jax.errors import require_choice
-from diffnat_jax.models import diffusers_unet, hub, layers
+from diffnat_jax.models import hub, layers
 from diffnat_jax.models.attention import SelfAttention
 
 
@@ -101,6 +101,11 @@ class Autoencoder(nn.Module):
             z += jax.lax.stop_gradient(jnp.take(self.codebook, distances.argmin(-1), axis=0) - z)
         return self.decoder(self.post_quant_conv(z.astype(self.dtype))).astype(jnp.float32)
 
+    @nn.nowrap
+    def param_shapes(self) -> Any:
+        image = jax.ShapeDtypeStruct((1, self.design.factor, self.design.factor, 3), jnp.float32)
+        return jax.eval_shape(self.init, jax.random.key(0), image)["params"]
+
 
 def read_design(name: str, component: str = "") -> Design:
     """`name` is a folder or a hub name, and `component` is "vae/" in a pipeline."""
@@ -131,9 +136,3 @@ def read_design(name: str, component: str = "") -> Design:
         scaling=1.0 if quantised else config.get("scaling_factor", 0.18215),
         shift=config.get("shift_factor") or 0.0,
     )
-
-
-def read_params(name: str, component: str, network: Autoencoder) -> Any:
-    side = network.design.factor
-    shapes = jax.eval_shape(network.init, jax.random.key(0), jnp.zeros((1, side, side, 3)))
-    return diffusers_unet.read_params(name, component, shapes["params"])

@@ -32,19 +32,27 @@ def to_torch(params: Any) -> dict[str, np.ndarray]:
     return tensors
 
 
+def torch_shapes(shapes: Any) -> dict[str, tuple[int, ...]]:
+    forms = (
+        (*_torch_form(path, x.ndim), x) for path, x in traverse_util.flatten_dict(shapes).items()
+    )
+    return {name: tuple(x.shape[axis] for axis in axes) for name, axes, x in forms}
+
+
 def from_torch(tensors: Tensors, shapes: Any, source: str) -> Any:
     """Float32 parameters with the structure of `shapes`. Tensors that it lacks are ignored."""
-    params = {}
-    for path, wanted in traverse_util.flatten_dict(shapes).items():
-        name, axes = _torch_form(path, wanted.ndim)
+    for name, shape in torch_shapes(shapes).items():
         require(name in tensors, f"{source} has no tensor {name}; it is not the expected model.")
-        shape = tuple(wanted.shape[axis] for axis in axes)
         require(
             tensors[name].shape == shape,
             f"{source}: {name} has the shape {tensors[name].shape}, but {shape} is needed.",
         )
-        params[path] = np.ascontiguousarray(tensors[name].transpose(np.argsort(axes)), np.float32)
-    return traverse_util.unflatten_dict(params)
+
+    def ours(path: tuple[str, ...], wanted: Any) -> np.ndarray:
+        name, axes = _torch_form(path, wanted.ndim)
+        return np.ascontiguousarray(tensors[name].transpose(np.argsort(axes)), np.float32)
+
+    return traverse_util.path_aware_map(ours, shapes)
 
 
 def in_float32(tensors: Tensors) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from jax import Array
 
-from diffnat_jax.models import autoencoder
+from diffnat_jax.models import autoencoder, diffusers_unet
 
 
 class Codec(Protocol):
@@ -54,7 +54,7 @@ class Latents:
         return self.network.design.latent_channels
 
     def load(self) -> Any:
-        return autoencoder.read_params(self.name, self.component, self.network)
+        return diffusers_unet.read_params(self.name, self.component, self.network.param_shapes())
 
     def encode(self, params: Any, images: Array) -> Any:
         return self.network.apply({"params": params}, images, method="encode")

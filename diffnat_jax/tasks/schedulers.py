@@ -1,8 +1,9 @@
-"""The isotropic process to and from a diffusers scheduler's config."""
+"""The isotropic and flow processes to and from a diffusers scheduler's config."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from diffnat_jax.diffusion.flow import TIMES, Flow
 from diffnat_jax.diffusion.isotropic import Isotropic
 from diffnat_jax.diffusion.process import Process
 from diffnat_jax.diffusion.schedules import STEPS
@@ -16,6 +17,7 @@ _SCHEDULES = {
     "scaled_linear": ("scaled_linear", 0.00085, 0.012),
 }
 _PREDICTIONS = {"epsilon": "noise", "sample": "x0", "v_prediction": "v"}
+_FLOW = {"_class_name": "FlowMatchEulerDiscreteScheduler", "num_train_timesteps": STEPS, "shift": 1}
 
 
 def _config(schedule: str, prediction: str) -> dict[str, Any]:
@@ -32,7 +34,10 @@ def _config(schedule: str, prediction: str) -> dict[str, Any]:
     }
 
 
-def from_config(config: Mapping[str, Any], source: str) -> Isotropic:
+def from_config(config: Mapping[str, Any], source: str) -> Process:
+    if config.get("_class_name") == _FLOW["_class_name"]:
+        require_supported(source, config, _FLOW)
+        return Flow()
     schedule = config.get("beta_schedule", "linear")
     prediction = config.get("prediction_type", "epsilon")
     require_choice(f"The beta_schedule of {source}", schedule, _SCHEDULES)
@@ -42,15 +47,16 @@ def from_config(config: Mapping[str, Any], source: str) -> Isotropic:
 
 
 def to_config(process: Process) -> dict[str, Any]:
+    sampling = {"_class_name": "DDPMScheduler", "clip_sample": True, "timestep_spacing": "trailing"}
     configs: dict[Process, dict[str, Any]] = {
-        Isotropic(our_schedule, our_prediction): _config(schedule, prediction)
+        Isotropic(our_schedule, our_prediction): sampling | _config(schedule, prediction)
         for schedule, (our_schedule, _, _) in _SCHEDULES.items()
         for prediction, our_prediction in _PREDICTIONS.items()
     }
+    configs |= {Flow(times): _FLOW for times in TIMES}
     require(
         process in configs,
-        f"diffusers' DDPMPipeline cannot sample {process}. Only the isotropic process with "
-        "noise, x0 or v prediction can be exported.",
+        f"diffusers' schedulers cannot sample {process}. Only flow, and the isotropic process "
+        "with noise, x0 or v prediction, can be exported.",
     )
-    sampling = {"clip_sample": True, "timestep_spacing": "trailing"}
-    return {"_class_name": "DDPMScheduler", **configs[process], **sampling}
+    return configs[process]

@@ -101,9 +101,13 @@ class Task:
         height, width = self.size
         unet = diffusers_unet.to_config(self.network.architecture)
         unet["sample_size"] = height if height == width else self.size
-        parts = {"unet": ["diffusers", "UNet2DModel"], "scheduler": ["diffusers", "DDPMScheduler"]}
+        scheduler = schedulers.to_config(self.process)
+        parts = {
+            name: ["diffusers", config["_class_name"]]
+            for name, config in (("unet", unet), ("scheduler", scheduler))
+        }
         return {
-            "scheduler/scheduler_config.json": files.json_bytes(schedulers.to_config(self.process)),
+            "scheduler/scheduler_config.json": files.json_bytes(scheduler),
             "unet/config.json": files.json_bytes(unet),
             f"unet/{diffusers_unet.WEIGHTS_FILE}": to_safetensors(to_torch(params)),
             "model_index.json": files.json_bytes({"_class_name": "DDPMPipeline", **parts}),

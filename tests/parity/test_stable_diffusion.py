@@ -12,8 +12,12 @@ import torch
 import transformers
 
 import diffnat_jax
+from benchmarks import random_pipeline
 from diffnat_jax.data.batches import Batch
-from diffnat_jax.models import weights
+from diffnat_jax.data.cache import load_dataset
+from diffnat_jax.data.sources import open_source
+from diffnat_jax.models import diffusers_unet, hub, weights
+from diffnat_jax.models.unet import UNet
 from diffnat_jax.tasks import generation, rescaling
 from diffnat_jax.tasks.task import Weights
 from tests import helpers, tiny_pipeline
@@ -21,24 +25,21 @@ from tests.parity.torch_helpers import assert_close, nchw, nhwc, perturbed
 
 RECIPES = ["dreambooth_kc", "custom_diffusion_kc", "lora_kc"]
 PROMPTS = ["", "A  DOG in\tthe snow, it's 42°C!", "cafe\u0301 犬 🐕 <|endoftext|> x", "dog " * 75]
-DDIM = {"timestep_spacing": "trailing", "clip_sample": False, "steps_offset": 1}
+TINY = random_pipeline.SIZES["tiny"]
 
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
     torch.manual_seed(0)
-    words = tiny_pipeline.VOCABULARY
-    text = transformers.CLIPTextConfig(
-        vocab_size=len(words), bos_token_id=len(words) - 2, eos_token_id=len(words) - 1,
-        **tiny_pipeline.TEXT,
-    )  # fmt: skip
+    text = transformers.CLIPTextConfig(**TINY.text, **random_pipeline.TEXT_IDS)
+    words = random_pipeline.VOCABULARY
     folder = tmp_path_factory.mktemp("base")
     diffusers.StableDiffusionPipeline(
-        vae=perturbed(diffusers.AutoencoderKL(**tiny_pipeline.VAE)),
+        vae=perturbed(diffusers.AutoencoderKL(**TINY.vae)),
         text_encoder=perturbed(transformers.CLIPTextModel(text)),
-        tokenizer=transformers.CLIPTokenizer(words, tiny_pipeline.MERGES, model_max_length=77),
-        unet=perturbed(diffusers.UNet2DConditionModel(**tiny_pipeline.UNET)),
-        scheduler=diffusers.DDIMScheduler(**tiny_pipeline.SCHEDULER, **DDIM),
+        tokenizer=transformers.CLIPTokenizer(words, random_pipeline.MERGES, model_max_length=77),
+        unet=perturbed(diffusers.UNet2DConditionModel(**TINY.unet)),
+        scheduler=diffusers.DDIMScheduler(**random_pipeline.SCHEDULER),
         safety_checker=None,
         feature_extractor=None,
         requires_safety_checker=False,
@@ -75,7 +76,7 @@ def test_tokens(base, old_files, tmp_path):
     expected = their_ids(their_pipeline(base), PROMPTS)
     if old_files:
         base = shutil.copytree(base, tmp_path / "old", ignore=shutil.ignore_patterns("tokenizer"))
-        tiny_pipeline.write_vocabulary(base / "tokenizer")
+        random_pipeline.write_vocabulary(base / "tokenizer")
     np.testing.assert_array_equal(diffnat_jax.load(base).task.text.tokenizer(PROMPTS), expected)
 
 
@@ -95,6 +96,32 @@ def test_text_embeddings_and_unet_output(base, variant, tmp_path):
     variables = {"params": model.weights.params}
     ours = apply(variables, nhwc(noisy), timesteps.numpy(), None, context.numpy())
     assert_close(ours, nhwc(pipeline.unet(noisy, timesteps, context).sample))
+
+
+@helpers.full_size
+@torch.no_grad()
+def test_the_unet_at_full_size(tmp_path):
+    config = random_pipeline.SIZES["v1"].unet
+    theirs = perturbed(diffusers.UNet2DConditionModel(**config))
+    network = UNet(diffusers_unet.from_text_config(theirs.config, "v1"))
+    assert theirs.num_parameters() == 859_520_964
+    noisy, timesteps, context = (
+        torch.randn(1, 4, 64, 64),
+        torch.tensor([500]),
+        torch.randn(1, 77, 768),
+    )
+    apply = jax.jit(network.apply)
+    for dtype, variant in ((torch.float32, None), (torch.float16, "fp16")):
+        theirs.to(dtype).save_pretrained(folder := tmp_path / str(variant), variant=variant)
+        params = jax.device_put(diffusers_unet.read_params(folder, "", network.param_shapes()))
+        ours = np.array(
+            apply({"params": params}, nhwc(noisy), timesteps.numpy(), None, context.numpy())
+        )
+        del params
+        shutil.rmtree(folder)
+        expected = nhwc(theirs.float()(noisy, timesteps, context).sample)
+        print(dtype, helpers.relative_error(ours, expected))
+        assert_close(ours, expected)
 
 
 def test_a_guided_image(base, monkeypatch):
@@ -226,3 +253,37 @@ def test_diffusers_loads_the_export_and_draws_our_image(
     ours = assert_same_image(model, pipeline, prompt, monkeypatch)
     before = assert_same_image(diffnat_jax.load(base), their_pipeline(base), prompt, monkeypatch)
     assert helpers.relative_error(ours, before) > 0.01
+
+
+@helpers.full_size
+@helpers.needs_real_data("dreambooth")
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_real_photos_through_the_real_autoencoder(base, recipe, tmp_path):
+    base = shutil.copytree(base, tmp_path / "base", ignore=shutil.ignore_patterns("vae"))
+    file = hub.weights_file("stabilityai/sd-vae-ft-mse")
+    (base / "vae").symlink_to(hub.folder("stabilityai/sd-vae-ft-mse", ["config.json", file.name]))
+    settings = tiny_pipeline.settings(
+        base, data__resolution=64, train__batch_size=1, train__steps=40, train__checkpoint_every=40
+    )
+    dog = helpers.REAL_DATA / "dreambooth/dog"
+    run = helpers.train(tmp_path / "run", dog, settings, recipe)
+    assert any(line["kc"] > 0 for line in helpers.logged(run))
+
+    # One batch's loss is mostly luck, so before and after are compared on the same draws.
+    built = helpers.experiment(settings | {"kc.weight": 0}, recipe)
+    task, trained = built.task, diffnat_jax.load(run).weights
+    photos = np.asarray(load_dataset(open_source(str(dog)), 64).pixels)
+    frozen = trained.frozen | {
+        "tables": task.tables(trained.frozen, photos, built.class_images.load().pixels)
+    }
+    rows = np.arange(20)
+    batch = Batch(photos[rows % 5], rows, rows % 5)
+    loss = jax.jit(lambda values: task.losses(values, jax.random.key(1), batch, 20))
+    start = built.trainer().initial_params()
+    before, after = (jax.device_get(loss(Weights(x, frozen))) for x in (start, trained.params))
+    print(recipe, before, after)
+    assert all(after[name] < before[name] for name in before)
+    assert all(jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), start, trained.params)))
+    untouched = weights.to_torch(trained.frozen["unet"])
+    theirs = hub.read_tensors(hub.weights_file(base, "unet/"))
+    helpers.assert_same_bits(untouched, {name: theirs[name] for name in untouched})

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import jax
@@ -7,9 +8,11 @@ import pytest
 from PIL import Image
 
 import diffnat_jax
-from diffnat_jax import UserError
+from benchmarks import memory, random_pipeline
+from diffnat_jax import UserError, parallel
 from diffnat_jax.data.batches import Batch
 from diffnat_jax.models import weights
+from diffnat_jax.models.attention import attend_in_image
 from diffnat_jax.tasks import pipelines, rescaling
 from diffnat_jax.tasks.task import Weights
 from tests import helpers, tiny_pipeline
@@ -184,3 +187,25 @@ def test_a_batch_split_over_devices_has_the_same_loss(pipeline):
     )
     for name, value in whole.items():
         assert (parts[0][name] + parts[1][name]) / 2 == helpers.near(value, rel=1e-5)
+
+
+@pytest.mark.parametrize("recipe", memory.RECIPES)
+def test_the_full_size_step_lowers_for_accelerators_without_weights_as_constants(recipe, tmp_path):
+    base = random_pipeline.write_without_image_weights(tmp_path, "v1")
+    traced, _ = memory.traced_step(recipe, base, {})
+    for platform in ("tpu", "cuda"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        constants = re.findall(r'stablehlo.constant dense<"0x(\w+)">', text)
+        # The wavelets' matrices; the smallest network alone would be 167 MB in bfloat16.
+        assert 1e6 < sum(len(digits) // 2 for digits in constants) < 30e6
+
+
+def test_long_attention_lowers_to_cudnn_where_there_is_one(monkeypatch):
+    from jax._src.cudnn import fused_attention_stablehlo
+
+    monkeypatch.setattr(parallel, "has_cudnn", lambda: True)
+    monkeypatch.setattr(fused_attention_stablehlo, "check_cudnn_version", lambda: 91000)
+    gradient = jax.pmap(jax.grad(lambda x: attend_in_image(x, x, x, 8).sum().astype(float)))
+    traced = jax.jit(gradient).trace(jax.ShapeDtypeStruct((1, 2, 4096, 320), "bfloat16"))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert "__cudnn$fmhaSoftmaxBackward" in text and "4096x4096xf32" not in text
