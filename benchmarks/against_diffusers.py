@@ -1,38 +1,58 @@
 """Training and sampling beside diffusers: the same UNet, batch, optimiser and EMA, on one device.
 
-We are timed through `diffnat train` and `diffnat sample`, with KC on, the data pipeline and the
-PNG files. diffusers gets a batch that is already on the device, and writes nothing. Every
-measurement has a process of its own, so that it has the device to itself.
+We are timed through `diffnat train` and `diffnat sample`, with the data pipeline and the PNG
+files. diffusers gets a batch that is already on the device, and writes nothing. In an unconditional
+case only we compute KC. In a personalisation both sides do, or with :off neither.
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image
 
+from benchmarks import processes, random_pipeline
 from benchmarks.common import experiment, medians, print_header, print_row
-from diffnat_jax import parallel
+from diffnat_jax import config, parallel
+from diffnat_jax.data import images
+from diffnat_jax.models import attention
 
 PEERS = {
-    "default": [],  # its example script's set-up
-    "tuned": ["tuned", "bfloat16"],  # channels-last, fused AdamW and EMA
-    "compiled": ["tuned", "bfloat16", "compile"],
+    "default": {"bfloat16": False, "tuned": False, "compiled": False},
+    "tuned": {"bfloat16": True, "tuned": True, "compiled": False},
+    "compiled": {"bfloat16": True, "tuned": True, "compiled": True},
 }
-_ACCELERATOR_CASES = ["cifar10_kc:128", "celeba_kc:64", "flowers_kc:48"]
-_CPU_CASES = ["cifar10_kc:16"]
+_PERSONALISATIONS = ["dreambooth_kc:1:off", "dreambooth_kc:1", "lora_kc:1:off", "lora_kc:1"]
+_ACCELERATOR_CASES = ["cifar10_kc:128", "celeba_kc:64", "flowers_kc:48", *_PERSONALISATIONS]
+_CPU_CASES = ["cifar10_kc:16", *_PERSONALISATIONS]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How much is timed."""
+
+    window: int  # steps
+    rounds: int
+    sampling_steps: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    recipe: str
+    batch: int
+    settings: dict[str, Any]
+    side: int
+    flops: float  # of a step
+    job: dict[str, Any]  # for the peer
 
 
 def _machine() -> tuple[str, bool, float]:
@@ -44,138 +64,133 @@ def _machine() -> tuple[str, bool, float]:
     return parallel.start(), parallel.has_accelerator(), 2 * side**3 / seconds
 
 
-def _describe(recipe: str) -> tuple[int, float, float]:
-    """The image side, the dropout, and one image's FLOPs in direct convolutions."""
-    task = experiment(recipe, {"train.dtype": "bfloat16"}).task
-    inputs = (
-        jax.ShapeDtypeStruct((1, *task.shape), jnp.float32),
-        jax.ShapeDtypeStruct((1,), jnp.float32),
-    )
+def _flops(function: Any, *shapes: Any) -> float:
+    attention.LONG = sys.maxsize  # XLA would count a loop's body once, and cuDNN's work not at all
     with jax.default_device(jax.devices("cpu")[0]):
-        variables = {"params": task.network.param_shapes()}
-        costs: Any = jax.jit(task.network.apply).lower(variables, *inputs).cost_analysis()
-    return task.size[0], task.network.dropout, costs["flops"]
+        costs: Any = jax.jit(function).lower(*shapes).cost_analysis()
+    return costs["flops"]
 
 
-def _apart(function: Any, *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def _case(text: str, folder: Path, size: str) -> Case:
+    """A backward pass counts as two forward ones, or as one through frozen weights."""
+    recipe, batch, *off = text.split(":")
+    settings: dict[str, Any] = {"train.batch_size": batch, "train.preview_every": 0}
+    settings |= {"data.source": folder / "images", **({"kc.weight": 0} if off else {})}
+    if personal := config.read_recipe(recipe).subject.method:
+        base = random_pipeline.write(folder / "base", size)
+        settings |= {"subject.base": base, "subject.class_word": "dog"}
+        settings |= {"subject.class_source": folder / "images"}
+        settings["data.resolution"] = 8 * random_pipeline.SIZES[size].unet["sample_size"]
+    built = experiment(recipe, settings | {"train.dtype": "bfloat16"})  # direct convolutions
+    task: Any = built.task
+    noisy, times = np.zeros((1, *task.shape), np.float32), np.zeros((1, 1, 1, 1), np.float32)
+    context = np.zeros((1, 77, task.text.width), np.float32) if personal else None
+    shapes = task.network.param_shapes(), noisy, context
+    unet = _flops(lambda params, x, condition: task.denoiser(params, condition)(x, times), *shapes)
 
-
-def _run(module: str, *arguments: object) -> dict[str, Any]:
-    """The JSON that a module prints. Without a device's own figure, memory is the process's."""
-    command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, arguments)]
-    with (
-        tempfile.TemporaryFile("w+") as errors,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as child,
-    ):
-        assert child.stdout
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-        errors.seek(0)
-        if status:
-            raise SystemExit(f"{' '.join(command)} failed:\n{errors.read()}")
-    result = json.loads(output.splitlines()[-1])
-    return result | {"memory": result["memory"] or 1024 * usage.ru_maxrss}
-
-
-def _ours(recipe: str, batch: int, folder: Path, sizes: argparse.Namespace) -> dict[str, Any]:
-    run, steps = folder / "run", sizes.window * (sizes.rounds + 1)
-
-    def train(until: int, log_every: int) -> tuple[dict[str, Any], list[float], float]:
-        """Also each logged line's seconds a step, and the seconds from the start to the last."""
-        settings = {
-            "data.source": folder / "images",
-            "train.batch_size": batch,
-            "train.steps": until,
+    work: dict[str, Any] = {"batch": built.batch_size}
+    if personal:
+        rank = built.values["subject"]["lora_rank"] * (personal == "lora")
+        decoder = _flops(task.codec.decode, task.codec.network.param_shapes(), noisy)
+        flops = 2 * (2 if rank else 3) * unet + 2 * decoder * (not off)
+        work |= {"base": str(base), "side": task.size[0], "rank": rank}
+        job = {
+            "kind": "personalisation",
+            "work": work | {"kc_weight": built.values["kc"]["weight"]},
         }
-        settings |= {"train.log_every": log_every, "train.preview_every": 0}
-        start = time.time()
+    else:
+        flops = 3 * unet
+        work |= {"pipeline": str(folder / "pipeline"), "dropout": task.network.dropout}
+        job = {"kind": "unconditional", "work": work}
+    return Case(recipe, built.batch_size, settings, task.size[0], flops * built.batch_size, job)
+
+
+def _ours(case: Case, folder: Path, plan: Plan) -> dict[str, Any]:
+    run, steps = folder / "run", plan.window * (plan.rounds + 1)
+
+    def train(until: int, log_every: int) -> tuple[dict[str, Any], list[dict[str, Any]], float]:
+        """Also the logged lines, and the seconds from the start to the last."""
+        settings = case.settings | {"train.steps": until, "train.log_every": log_every}
         flags = (f"--config.{key}={value}" for key, value in settings.items())
-        result = _run("ours", "train", f"--config={recipe}", f"--workdir={run}", *flags)
-        log = run / "metrics.jsonl"
-        rates = [json.loads(line)["images_per_second"] for line in log.read_text().splitlines()]
-        return result, [batch / rate for rate in rates], log.stat().st_mtime - start
+        start, log = time.time(), run / "metrics.jsonl"
+        result = processes.run(
+            "ours", "train", f"--config={case.recipe}", f"--workdir={run}", *flags
+        )
+        lines = [json.loads(line) for line in log.read_text().splitlines()]
+        return result, lines, log.stat().st_mtime - start
 
-    result, (first, *later), _ = train(steps, sizes.window)
-    step = statistics.median(later)
-    restart = train(steps + 1, 1)[2] - step
+    result, (first, *later), _ = train(steps, plan.window)
+    step = case.batch / statistics.median(line["images_per_second"] for line in later)
+    again, _, restart = train(steps + 1, 1)
 
-    out = folder / "samples"
-    sampling = ["--sampler=ddim", f"--steps={sizes.sampling_steps}", f"--batch-size={batch}"]
-    _run("ours", "sample", run, f"--num={batch * (sizes.rounds + 1)}", f"--out={out}", *sampling)
-    finished = [path.stat().st_mtime for path in sorted(out.iterdir())[batch - 1 :: batch]]
-    _run("ours", "export", run, f"--out={folder / 'pipeline'}")
-    warm_up = sizes.window * (first - step)
+    out, count = folder / "samples", case.batch * (plan.rounds + 1)
+    sampling = ["--sampler=ddim", f"--steps={plan.sampling_steps}", f"--batch-size={case.batch}"]
+    processes.run("ours", "sample", run, f"--num={count}", f"--out={out}", *sampling)
+    finished = [
+        path.stat().st_mtime for path in sorted(out.iterdir())[case.batch - 1 :: case.batch]
+    ]
+    if case.job["kind"] == "unconditional":
+        processes.run("ours", "export", run, f"--out={folder / 'pipeline'}")
     return result | {
         "step": step,
         "sampling": float(np.median(np.diff(finished))),
-        "warm_up": warm_up,
-        "restart": restart,
+        "warm_up": plan.window * (case.batch / first["images_per_second"] - step),
+        "waiting": statistics.median(line["waiting_for_data"] for line in later),
+        "restart": restart - step,
+        "restart_memory": again["memory"],
     }
+
+
+def _compare(text: str, size: str, plan: Plan, peers: list[str], matrix_rate: float) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["DIFFNAT_CACHE"] = f"{scratch}/cache"  # the first start compiles everything
+        case = processes.apart(_case, text, folder := Path(scratch), size)
+        shape = (512 if case.job["kind"] == "unconditional" else 5, case.side, case.side, 3)
+        for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, shape, np.uint8)):
+            images.save_png(folder / "images" / f"{index}.png", pixels)
+        ours = _ours(case, folder, plan)
+
+        def show(name: str, result: dict[str, Any]) -> None:
+            ratios = {key: f"{result[key] / ours[key]:.2f}×" for key in ("step", "sampling")}
+            print_row(
+                *(name, result["step"], ratios["step"]),
+                f"{case.flops / result['step'] / matrix_rate:.0%}",
+                *(result["sampling"], ratios["sampling"], result["memory"] / 1e9),
+                round(result["warm_up"]),
+            )
+
+        print_header(
+            *(f"{text} at {case.side}²", "Step (s)", "Ours is", "Of matrix rate"),
+            *("Sampling (s)", "Ours is", "Peak (GB)", "Warm-up (s)"),
+        )
+        show("ours", ours)
+        for name in peers:
+            show(f"diffusers, {name}", processes.peer(**case.job, **vars(plan), setup=PEERS[name]))
+        print(
+            f"\nWe wait for data {ours['waiting']:.2%} of the time. Our second start reaches its "
+            f"first step in {ours['restart']:.1f} s, and peaks at "
+            f"{ours['restart_memory'] / 1e9:.1f} GB.",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="RECIPE:BATCH")
+    parser.add_argument("cases", nargs="*", metavar="RECIPE:BATCH[:off]")
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument("--rounds", type=int, default=3)
-    sizes = parser.parse_args()
+    parser.add_argument("--base", choices=["small", "v1"], help="default: v1 on an accelerator")
+    arguments = parser.parse_args()
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
-    devices, accelerated, matrix_rate = _apart(_machine)
-    sizes.window, sizes.sampling_steps = (30, 50) if accelerated else (2, 5)
+    devices, accelerated, matrix_rate = processes.apart(_machine)
+    plan = Plan(30, arguments.rounds, 50) if accelerated else Plan(2, arguments.rounds, 5)
     print(
         f"{devices}; matrix products at {matrix_rate / 1e12:.3g} TFLOP/s; "
-        f"{sizes.sampling_steps} DDIM steps"
+        f"{plan.sampling_steps} DDIM steps"
     )
-
-    for case in sizes.cases or (_ACCELERATOR_CASES if accelerated else _CPU_CASES):
-        recipe, batch = case.rsplit(":", 1)[0], int(case.rsplit(":", 1)[1])
-        side, dropout, flops = _apart(_describe, recipe)
-        flops *= 3 * batch  # the backward pass is twice the forward one
-        with tempfile.TemporaryDirectory() as scratch:
-            os.environ["DIFFNAT_CACHE"] = f"{scratch}/cache"  # the first start compiles everything
-            (folder := Path(scratch, "images")).mkdir()
-            for index, pixels in enumerate(
-                np.random.default_rng(0).integers(0, 256, (512, side, side, 3), np.uint8)
-            ):
-                Image.fromarray(pixels).save(folder / f"{index}.png")
-            ours = _ours(recipe, batch, Path(scratch), sizes)
-
-            print_header(
-                case,
-                "Step (s)",
-                "Ours is",
-                "Of matrix rate",
-                "Sampling (s)",
-                "Ours is",
-                "Peak (GB)",
-                "Warm-up (s)",
-            )
-            shared = {"batch": batch, "dropout": dropout, "window": sizes.window}
-            shared |= {"rounds": sizes.rounds, "sampling-steps": sizes.sampling_steps}
-            flags = [f"--{key}={value}" for key, value in shared.items()]
-            for name in ("ours", *sizes.peers):
-                r = (
-                    ours
-                    if name == "ours"
-                    else _run("peer", f"{scratch}/pipeline", *flags, "--options", *PEERS[name])
-                )
-                print_row(
-                    name if name == "ours" else f"diffusers, {name}",
-                    *(
-                        r["step"],
-                        f"{r['step'] / ours['step']:.2f}×",
-                        f"{flops / r['step'] / matrix_rate:.0%}",
-                    ),
-                    *(
-                        r["sampling"],
-                        f"{r['sampling'] / ours['sampling']:.2f}×",
-                        r["memory"] / 1e9,
-                        r["warm_up"],
-                    ),
-                )
-            print(f"\nOur second start reaches its first step in {ours['restart']:.1f} s.")
+    size = arguments.base or ("v1" if accelerated else "small")
+    for text in arguments.cases or (_ACCELERATOR_CASES if accelerated else _CPU_CASES):
+        _compare(text, size, plan, arguments.peers, matrix_rate)
 
 
 if __name__ == "__main__":

@@ -36,16 +36,19 @@ def medians(calls: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
     return [statistics.median(record[1:]) for record in times]
 
 
-def training_step(built: build.Experiment) -> Callable[[], Any]:
-    """The trainer's own step, on random weights and a random batch."""
+def step_arguments(built: build.Experiment) -> tuple[Any, Any, Any]:
+    """For the trainer's step: random weights and a random batch."""
     trainer, task = built.trainer(), built.task
-    state = trainer.initial_state(random_like(task.network.param_shapes()))
-    carry, frozen = parallel.replicate(
-        ((state, trainer.window.empty()), {"codec": task.codec.load()})
-    )
+    state = trainer.initial_state(random_like(task.param_shapes()))
+    carry, frozen = parallel.replicate(((state, trainer.window.empty()), task.load_frozen()))
     pixels = np.random.default_rng(0).integers(0, 256, (built.batch_size, *task.size, 3), np.uint8)
     index = np.arange(built.batch_size, dtype=np.int32).reshape(-1, trainer.parts).T.ravel()
     inputs = parallel.shard(Batch(pixels, index)), parallel.on_each_device(np.float32(0))
+    return carry, frozen, inputs
+
+
+def training_step(built: build.Experiment) -> Callable[[], Any]:
+    trainer, (carry, frozen, inputs) = built.trainer(), step_arguments(built)
 
     def step() -> Any:
         nonlocal carry

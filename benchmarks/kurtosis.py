@@ -1,4 +1,4 @@
-"""The KC loss's value and gradient, against one jaxwt call for each wavelet."""
+"""The KC loss's value and gradient, against one jaxwt or ptwt call for each wavelet."""
 
 import argparse
 import functools
@@ -9,6 +9,7 @@ import jaxwt
 import numpy as np
 from jax import Array
 
+from benchmarks import processes
 from benchmarks.common import medians, print_header, print_row
 from diffnat_jax import kurtosis_spread, parallel
 
@@ -23,27 +24,31 @@ def spread_by_jaxwt(images: Array) -> Array:
     return jnp.ptp(jnp.stack(values), axis=0)
 
 
+def _in_jax(batch: int, side: int, rounds: int) -> tuple[str, float, float]:
+    """The devices, our seconds, and jaxwt's."""
+    devices = parallel.start()
+    images = jnp.asarray(np.random.default_rng(0).laplace(size=(batch, side, side, 3)), jnp.float32)
+    ours, theirs = (
+        functools.partial(jax.jit(jax.value_and_grad(lambda x, f=spread: f(x).mean())), images)
+        for spread in (kurtosis_spread, spread_by_jaxwt)
+    )
+    return devices, medians([ours], 10 * rounds)[0], medians([theirs], rounds)[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", default=["16x32", "8x64", "1x256"], help="BATCHxSIDE")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    print(parallel.start())
-    print_header("Images", "Ours (ms)", "jaxwt (ms)", "Ratio")
+    print_header("Images", "Ours (ms)", "jaxwt (ms)", "ptwt (ms)", "Ours to the faster")
     for size in arguments.sizes:
         batch, side = map(int, size.split("x"))
-        images = jnp.asarray(
-            np.random.default_rng(0).laplace(size=(batch, side, side, 3)), jnp.float32
-        )
-        calls = [
-            functools.partial(jax.jit(jax.value_and_grad(lambda x, f=spread: f(x).mean())), images)
-            for spread in (kurtosis_spread, spread_by_jaxwt)
-        ]
-        [ours], [theirs] = (
-            medians(calls[:1], 10 * arguments.rounds),
-            medians(calls[1:], arguments.rounds),
-        )
-        print_row(f"{batch} × {side}²", 1e3 * ours, round(1e3 * theirs), f"{theirs / ours:.0f}×")
+        devices, ours, by_jaxwt = processes.apart(_in_jax, batch, side, arguments.rounds)
+        by_ptwt = processes.peer(kind="kurtosis", batch=batch, side=side, rounds=arguments.rounds)
+        others = by_jaxwt, by_ptwt["step"]
+        milliseconds = (round(1e3 * seconds) for seconds in others)
+        print_row(f"{batch} × {side}²", 1e3 * ours, *milliseconds, f"{min(others) / ours:.0f}×")
+    print(f"\n{devices}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the KC loss and edge-preserving noise add to a training step.
+"""What the KC loss, edge-preserving noise and Muon add to a training step.
 
 "Whole" is the difference of two whole steps, which a busy machine blurs by a percent or two.
 "Alone" times the same two steps around a one-parameter network, which leaves only the addition.
@@ -20,6 +20,7 @@ KC = {"kc.weight": 2e-4}
 CASES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "kc": ("cifar10_kc", KC, {"train.batch_size": 16}),
     "edge": ("cifar10_kc", {"process.name": "edge"}, {"train.batch_size": 16}),
+    "muon": ("cifar10_kc", {"optimizer.name": "muon"}, {"train.batch_size": 16}),
     "sr_kc": ("ffhq_sr_kc", KC, {"train.batch_size": 1}),
     "latent_sr_kc": ("ffhq_latent_sr_kc", KC, {"data.resolution": 64}),
 }
@@ -52,7 +53,8 @@ def main() -> None:
         pair = [experiment(recipe, settings) for settings in (plain, plain | addition)]
         base, added = medians([training_step(built) for built in pair], arguments.rounds)
         alone = "–"
-        if pair[0].task.codec.factor == 1:  # an autoencoder would blur this difference too
+        # An autoencoder would blur this difference too, and Muon's cost is in the network.
+        if pair[0].task.codec.factor == 1 and name != "muon":
             less, more = medians([training_step(without_network(built)) for built in pair], 20)
             alone = f"{(more - less) / base:+.2%}"
         batch = f"{pair[0].batch_size} × {pair[0].task.size[0]}²"

@@ -126,7 +126,47 @@ def _screening(size: Size) -> Iterator[Comparison]:
     guided = dataclasses.replace(
         arms[0], name="guidance, 0.01", alter=candidates.Guided(0.01, 1.91)
     )
-    yield Comparison("kc-forms", "choose", (*arms, guided))
+    stronger = dataclasses.replace(
+        arms[0], name="guidance, 0.03", alter=candidates.Guided(0.03, 1.91)
+    )
+    yield Comparison("kc-forms", "choose", (*arms, guided, stronger))
+
+
+def _regimes(size: Size) -> Iterator[Comparison]:
+    start = _scratch(size, {"optimizer.name": "muon"})
+    upscaler = start.but({"sr.scale": 4, "train.steps": size.steps // 2})
+    few_shot = {
+        "data.resolution": 32,
+        "model.init_from": "google/ddpm-cifar10-32",
+        "process.name": "isotropic",
+        "process.isotropic.prediction": "noise",
+        "optimizer.name": "adamw",
+        "optimizer.learning_rate": 1e-4,
+        "optimizer.warmup_steps": 10,
+        "train.batch_size": 8,
+        "train.steps": size.steps // 10,
+        "kc.weight": 0,
+    }
+    twins = {
+        "scratch": Arm("no KC", _continued(size, start, {}), "ancestral", 20, size.num),
+        "upscaling": Arm("no KC", _continued(size, upscaler, {}), "ancestral", 10, size.num),
+        "few-shot": Arm("no KC", Training("few_photos", few_shot), "dpmpp_2m", 10, size.num // 2),
+    }
+    printed = {"kc.weight": 1, "kc.fade": False}
+    for regime, twin in twins.items():
+
+        def with_kc(name: str, settings: Mapping[str, Any], twin: Arm = twin) -> Arm:
+            return dataclasses.replace(twin, name=name, training=twin.training.but(settings))
+
+        others = [with_kc("1e-3·ᾱ·S", {"kc.weight": 1e-3})]
+        if regime == "scratch":
+            others.append(with_kc("S, as printed", printed))
+        if regime == "upscaling":
+            alter = candidates.WithForm(candidates.Form("batch", 2e-2))
+            training = dataclasses.replace(twin.training, alter=alter)
+            others.append(dataclasses.replace(twin, name="batch, 0.02", training=training))
+        yield Comparison(f"kc-{regime}-strength", "choose", (twin, *others))
+        yield Comparison(f"kc-{regime}", "report", (twin, with_kc("2e-4·ᾱ·S", {"kc.weight": 2e-4})))
 
 
 def _against_diffusers(size: Size) -> Iterator[Comparison]:
@@ -167,4 +207,10 @@ def _edges(size: Size) -> Iterator[Comparison]:
 
 
 def comparisons(size: Size) -> list[Comparison]:
-    return [*_recipes(size), *_against_diffusers(size), *_edges(size), *_screening(size)]
+    return [
+        *_recipes(size),
+        *_against_diffusers(size),
+        *_edges(size),
+        *_screening(size),
+        *_regimes(size),
+    ]

@@ -9,7 +9,7 @@ from diffnat_jax import parallel
 from diffnat_jax.models.layers import KERNEL_INIT, Conv, GroupNorm, dense, exact_gelu
 
 LORA_DOWN, LORA_UP = "lora_A.weight", "lora_B.weight"  # PEFT's names and layout
-_LONG = 1024  # from this many keys, the scores are too large to keep for the backward pass
+LONG = 1024  # from this many keys, the scores are too large to keep for the backward pass
 _QUERY_BLOCK = 512
 
 
@@ -31,7 +31,7 @@ def attend(query: Array, key: Array, value: Array, heads: int, mask: Array | Non
 
 def attend_in_image(query: Array, key: Array, value: Array, heads: int) -> Array:
     """`attend`, in memory that grows with the area of the image and not with its square."""
-    if key.shape[1] < _LONG:
+    if key.shape[1] < LONG:
         return attend(query, key, value, heads)
     split = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
     return _without_keeping_scores(*split).reshape(query.shape)

@@ -87,7 +87,7 @@ def train(
     model = dataclasses.replace(model, weights=model.weights._replace(frozen=frozen))
     empty_window = jax.device_get(trainer.window.empty())
     state, window = parallel.replicate((state, empty_window))
-    status, since = Status(0, False), time.perf_counter()
+    status, since, waited = Status(0, False), time.perf_counter(), 0.0
 
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(_stop_signals())
@@ -100,10 +100,10 @@ def train(
 
         for step in range(first + 1, timetable.steps + 1):
             stop_flag = parallel.on_each_device(np.float32(bool(signals)))
-            earlier = status
-            (state, window), status = trainer.step(
-                (state, window), frozen, (next(batches), stop_flag)
-            )
+            earlier, asked = status, time.perf_counter()
+            batch = next(batches)
+            waited += time.perf_counter() - asked
+            (state, window), status = trainer.step((state, window), frozen, (batch, stop_flag))
             # Waiting for the step before keeps the devices busy and the host one step ahead.
             earlier = jax.device_get(earlier)
             _require_stable(earlier, step - 1)
@@ -115,12 +115,15 @@ def train(
             if last or step % timetable.log_every == 0:
                 with np.errstate(invalid="ignore"):  # a window of skipped steps has no mean
                     values = {k: float(x) for k, x in jax.device_get(window).compute().items()}
-                rate = (step - logged) * trainer.batch_size / (time.perf_counter() - since)
-                skipped = int(state.skipped)
+                elapsed, skipped = time.perf_counter() - since, int(state.skipped)
                 values["learning_rate"] = float(trainer.optimization.rate(step - 1 - skipped))
-                logs.scalars(step, values | {"images_per_second": rate, "skipped": skipped})
+                values["images_per_second"] = (step - logged) * trainer.batch_size / elapsed
+                logs.scalars(
+                    step, values | {"waiting_for_data": waited / elapsed, "skipped": skipped}
+                )
                 bar.set_postfix_str(f"loss {values['loss']:.4f}", refresh=False)
-                window, logged, since = parallel.replicate(empty_window), step, time.perf_counter()
+                window, logged = parallel.replicate(empty_window), step
+                since, waited = time.perf_counter(), 0.0
                 checkpoints.check()
 
             if last or stopping or step % timetable.checkpoint_every == 0:

@@ -17,6 +17,7 @@ import transformers
 from PIL import Image, ImageFilter
 from torchvision import transforms
 
+import diffnat_jax
 from diffnat_jax.data.sources import open_source
 from diffnat_jax.evaluation import image_sets
 from diffnat_jax.evaluation.extractors import Options
@@ -159,7 +160,7 @@ def test_dino(folders, publish):
 
 
 @torch.no_grad()
-def test_clip(folders, publish):
+def test_clip_on_files_and_on_a_personalised_run(folders, publish, lora_run, photos, tmp_path):
     words = [
         *string.ascii_lowercase,
         *(f"{c}</w>" for c in string.ascii_lowercase),
@@ -193,6 +194,18 @@ def test_clip(folders, publish):
     result = score(folders, "clip_i,clip_t", "--prompt=A dog in the snow")
     assert result["clip_i"] == pytest.approx(cosine(a.image_embeds, b.image_embeds), rel=1e-4)
     assert result["clip_t"] == pytest.approx(cosine(a.image_embeds, a.text_embeds), rel=1e-4)
+
+    # Each image goes with its own prompt, less the identifier, and with every photo.
+    (prompts := tmp_path / "prompts.txt").write_text("a {} on the beach\na red {}\n")
+    flags = ["--workdir", lora_run, "--prompts", prompts, "--num=4", "--metrics=clip_t,clip_i"]
+    result = helpers.diffnat_json("eval", *flags)
+    drawn = diffnat_jax.load(lora_run).sample(4, prompt=["a sks dog on the beach", "a red sks dog"])
+    real = [np.asarray(Image.fromarray(x).resize((16, 16))) for x in helpers.read_images(photos)]
+    ids = tokenizer(["a dog on the beach", "a red dog"] * 2, return_tensors="pt", padding=True)
+    a, b = (network(**ids, pixel_values=batch(pixels, 224, CLIP)) for pixels in (drawn, real))
+    own = torch.cosine_similarity(a.image_embeds, a.text_embeds).mean().item()
+    assert result["clip_t"] == pytest.approx(own, rel=1e-4)
+    assert result["clip_i"] == pytest.approx(cosine(a.image_embeds, b.image_embeds), rel=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")

@@ -6,13 +6,13 @@ import diffusers
 import jax
 import numpy as np
 import peft
-import ptwt
 import pytest
 import torch
 import transformers
 
 import diffnat_jax
 from benchmarks import random_pipeline
+from benchmarks.peer.kurtosis import spread as their_spread
 from diffnat_jax.data.batches import Batch
 from diffnat_jax.data.cache import load_dataset
 from diffnat_jax.data.sources import open_source
@@ -126,17 +126,6 @@ def test_the_unet_at_full_size(tmp_path):
 
 def test_a_guided_image(base, monkeypatch):
     assert_same_image(diffnat_jax.load(base), their_pipeline(base), PROMPTS[1], monkeypatch)
-
-
-def their_spread(images):
-    bands = [
-        b
-        for n in range(1, 28)
-        for b in ptwt.wavedec2(images, f"db{n}", mode="symmetric", level=1)[1]
-    ]
-    centred = [band.flatten(1) - band.flatten(1).mean(1, keepdim=True) for band in bands]
-    kurtosis = torch.stack([(x**4).mean(1) / (x**2).mean(1) ** 2 for x in centred])
-    return kurtosis.amax(0) - kurtosis.amin(0)
 
 
 def their_trainable(pipeline, recipe, params):

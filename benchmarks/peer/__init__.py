@@ -1,0 +1,1 @@
+"""diffusers at the same work as ours. Nothing here imports JAX."""
