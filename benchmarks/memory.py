@@ -18,6 +18,7 @@ from diffnat_jax.data.batches import Batch
 from diffnat_jax.tasks import tuning
 
 RECIPES = ["dreambooth_kc", "custom_diffusion_kc", "lora_kc"]
+_AS_ON_AN_ACCELERATOR = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def traced_step(recipe: str, base: Path, settings: dict[str, Any]) -> tuple[Any, Any]:
@@ -58,7 +59,9 @@ def main() -> None:
         for recipe in arguments.recipes:
             traced, inputs = traced_step(recipe, base, {"train.remat": arguments.remat})
             sizes = [sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(t)) for t in inputs[:2]]
-            sizes.append(traced.lower().compile().memory_analysis().temp_size_in_bytes)
+            sizes.append(
+                traced.lower().compile(_AS_ON_AN_ACCELERATOR).memory_analysis().temp_size_in_bytes
+            )
             print_row(recipe, *(f"{size / 1e9:.1f}" for size in (*sizes, sum(sizes))))
 
 

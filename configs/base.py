@@ -32,7 +32,7 @@ def get_config() -> ConfigDict:
     config.process = ConfigDict(
         {name: dataclasses.asdict(kind()) for name, kind in PROCESSES.items()}
     )
-    config.process.name = "isotropic"
+    config.process.name = "flow"
 
     config.kc = kc = ConfigDict()
     kc.weight = config_dict.placeholder(float)  # 2e-4 where the process admits KC; 0 turns it off
@@ -65,9 +65,9 @@ def get_config() -> ConfigDict:
     subject.lora_rank = 4
 
     config.optimizer = optimizer = ConfigDict()
-    optimizer.name = "adamw"  # or "muon"
-    optimizer.learning_rate = 2e-4
-    optimizer.warmup_steps = 500
+    optimizer.name = "muon"  # or "adamw"
+    optimizer.learning_rate = config_dict.placeholder(float)  # 0.064 / model.width
+    optimizer.warmup_steps = 100
     optimizer.beta1 = 0.9
     optimizer.beta2 = 0.999
     optimizer.weight_decay = 0.0

@@ -1,11 +1,11 @@
 """Edge-preserving noise on CelebA at 128², with its authors' network and optimiser."""
 
-from diffnat_jax.configs import base
+from diffnat_jax.configs import ddpm
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = base.get_config()
+    config = ddpm.get_config()
     config.data.source = "tfds:celeb_a"
     config.data.resolution = 128
     config.model.style = "adm"

@@ -1,11 +1,11 @@
 """CelebA-HQ at 256², with the KC loss and the UNet of the DDPM paper."""
 
-from diffnat_jax.configs import base
+from diffnat_jax.configs import ddpm
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = base.get_config()
+    config = ddpm.get_config()
     config.data.source = "tfds:celeb_a_hq/256"  # TFDS needs its files downloaded by hand
     config.data.resolution = 256
     config.model.multipliers = (1, 1, 2, 2, 4, 4)

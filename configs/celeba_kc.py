@@ -1,11 +1,11 @@
 """CelebA at 128², with the KC loss."""
 
-from diffnat_jax.configs import base
+from diffnat_jax.configs import ddpm
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = base.get_config()
+    config = ddpm.get_config()
     config.data.source = "tfds:celeb_a"
     config.data.resolution = 128
     config.model.multipliers = (1, 1, 2, 3, 4)

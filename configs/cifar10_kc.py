@@ -1,11 +1,11 @@
 """CIFAR-10 with the KC loss, and the UNet and process of google/ddpm-cifar10-32."""
 
-from diffnat_jax.configs import base
+from diffnat_jax.configs import ddpm
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = base.get_config()
+    config = ddpm.get_config()
     config.data.source = "tfds:cifar10"
     config.data.resolution = 32
     config.process.isotropic.prediction = "noise"

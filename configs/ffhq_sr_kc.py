@@ -1,11 +1,11 @@
 """Super-resolution of FFHQ to 256² on pixels, with the KC loss. Download FFHQ from NVlabs first."""
 
-from diffnat_jax.configs import base
+from diffnat_jax.configs import ddpm
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = base.get_config()
+    config = ddpm.get_config()
     config.data.source = "data/ffhq"
     config.data.resolution = 256
     config.sr.scale = 4

@@ -1,11 +1,11 @@
 """Oxford Flowers at 64², with the KC loss."""
 
-from diffnat_jax.configs import base
+from diffnat_jax.configs import ddpm
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = base.get_config()
+    config = ddpm.get_config()
     config.data.source = "tfds:oxford_flowers102:train+validation+test"
     config.data.resolution = 64
     config.train.steps = 100_000

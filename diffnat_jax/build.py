@@ -30,6 +30,7 @@ from diffnat_jax.training.loop import Timetable
 from diffnat_jax.training.optimization import OPTIMIZERS, Optimization
 from diffnat_jax.training.step import Trainer
 
+_RATE_TIMES_WIDTH = 0.064  # 2e-3 was best at a width of 32, and a wider layer sums more updates
 # Key: (the least value, the value that it must stay below)
 _RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**32),
@@ -160,6 +161,8 @@ def _fill_in(config: ConfigDict, process: Process) -> None:
         config.kc.weight = DEFAULT_WEIGHT if process.estimates_clean_image else 0.0
     if config.model.groups is None:
         config.model.groups = math.gcd(32, config.model.width // 4, config.model.width)
+    if config.optimizer.learning_rate is None:
+        config.optimizer.learning_rate = _RATE_TIMES_WIDTH / max(1, config.model.width)
     latent = bool(config.latent.autoencoder)
     if config.sr.gain is None:
         config.sr.gain = 1.0 if latent else 4.0

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import functools
 import os
 import platform
 from collections.abc import Callable
@@ -54,16 +55,24 @@ def start() -> str:
     return f"{devices} on {host_count()} host{'s' * (host_count() > 1)}"
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """Where there is only a CPU, has glibc keep what XLA frees. Call it before any other JAX.
 
     XLA allocates its scratch space anew for every step, and faulting those pages in again costs a
     tenth of the step. This affects the whole process, so only the commands ask for it.
     """
-    if platform.libc_ver()[0] == "glibc" and not _installed_accelerator():
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
-            ctypes.CDLL(None).mallopt(option, value)
+    if platform.libc_ver()[0] != "glibc" or _installed_accelerator():
+        return
+    trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+    for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
+        ctypes.CDLL(None).mallopt(option, value)
+
+    def trim_after_compiling(event: str, duration_secs: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration") and duration_secs > 1:
+            ctypes.CDLL(None).malloc_trim(0)  # gigabytes, in pieces too small to use again
+
+    jax.monitoring.register_event_duration_secs_listener(trim_after_compiling)
 
 
 def _installed_accelerator() -> str | None:

@@ -1,10 +1,10 @@
 """The smallest recipe that still has every kind of layer, dropout and the KC loss."""
 
-from diffnat_jax.configs import base
+from diffnat_jax.configs import ddpm
 
 
 def get_config():
-    config = base.get_config()
+    config = ddpm.get_config()
     config.data.resolution = 8
     config.model.width = 8
     config.model.multipliers = (1, 1)

@@ -66,7 +66,8 @@ def _explain(error: Exception, command: str) -> str:
         if command == "train":
             advice = (
                 "Raise --config.train.accumulate or set --config.train.remat=true, which change "
-                "no result; or lower train.batch_size, data.resolution or model.width."
+                "no result; or lower train.batch_size, data.resolution or model.width. On a "
+                "GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX use more than three quarters."
             )
         return f"The device ran out of memory ({first_line(error)})\n{advice}"
     raise error

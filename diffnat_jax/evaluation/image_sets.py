@@ -147,13 +147,14 @@ def from_model(name: str, model: Model, sampling: Sampling, num: int, truth: Sel
     if upscaling := task.upscaling:
 
         def restore(rows: np.ndarray, pixels: np.ndarray) -> Iterator[np.ndarray]:
-            return model.generate(sampling, rows, low=np.asarray(upscaling.shrink(pixels)))
+            low = np.asarray(upscaling.shrink(pixels))
+            return model.generate(sampling, rows, quiet=True, low=low)
 
         degradation = f"{upscaling.downsampling} ×{upscaling.scale}"
         return truth.restored(name, key, restore, **protocol, degradation=degradation)
 
     def make(rows: np.ndarray) -> Iterator[Picture]:
-        return map(Picture, map(str, rows), model.generate(sampling, rows))
+        return map(Picture, map(str, rows), model.generate(sampling, rows, quiet=True))
 
     return _indexed(name, key, num, make, **protocol)
 

@@ -98,11 +98,12 @@ class Model:
         index: np.ndarray,
         strength: float = 1.0,
         trace: bool = False,
+        quiet: bool = False,
         **inputs: np.ndarray,
     ) -> Iterator[np.ndarray]:
         """The images with these indices, one by one; see `generation.generate` for the rest.
 
-        `strength` is the time to start from, with a `guide`.
+        `strength` is the time to start from, with a `guide`. `quiet` hides the progress bar.
         """
         require(0 < strength <= 1, f"The strength must be above 0 and at most 1, not {strength}.")
         require(
@@ -125,7 +126,8 @@ class Model:
             for first in range(0, len(index), size):
                 yield from program(shared, {k: x[first : first + size] for k, x in rows.items()})
 
-        return iter(tqdm(batches(), "Sampling", len(index), unit="image", delay=5, leave=False))
+        bar = tqdm(batches(), "Sampling", len(index), False, unit="image", delay=5, disable=quiet)
+        return iter(bar)
 
     @functools.cached_property
     def _on_devices(self) -> Weights:

@@ -130,6 +130,23 @@ def test_diffusers_loads_our_export(style, tmp_path):
     assert_same_output(model, pipeline.unet)
 
 
+def test_diffusers_samples_an_exported_flow_model_as_we_do(tmp_path):
+    built = helpers.experiment({"process.name": "flow", "data.resolution": 32})
+    params = helpers.random_params(built.task.param_shapes(), scale=0.2)
+    files.write_folder(tmp_path, built.task.exported(params), False)
+    pipeline = diffusers.DDPMPipeline.from_pretrained(tmp_path)
+    theirs = pipeline(1, torch.Generator().manual_seed(0), 6, output_type="np").images
+    start = nhwc(torch.randn(1, 3, 32, 32, generator=torch.Generator().manual_seed(0)))
+    model = diffnat_jax.load(tmp_path)
+    assert model.task.process == built.task.process
+    backward = samplers.Backward(
+        model.task.process, model.task.denoiser(model.weights.params), None
+    )
+    times = pipeline.scheduler.sigmas.numpy()
+    ours, _ = samplers.run(backward, "euler", start, times, lambda _: start)
+    assert_close(np.clip(ours / 2 + 0.5, 0, 1), theirs)
+
+
 @pytest.mark.parametrize(("dtype", "safe"), [(torch.bfloat16, True), (torch.float16, False)])
 def test_we_load_diffusers_default_unet_in_either_file_format(dtype, safe, tmp_path):
     theirs = perturbed(

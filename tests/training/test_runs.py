@@ -44,6 +44,18 @@ def test_seven_steps_and_thirteen_equal_twenty_whatever_is_saved_and_previewed(
     ]
 
 
+def test_the_default_recipe_learns_and_resumes_exactly(photos, tmp_path):
+    settings = {"data.resolution": 8, "model.width": 8, "model.multipliers": 1, "model.blocks": 1}
+    settings |= {"train.batch_size": 8, "train.log_every": 20, "train.preview_every": 0}
+    for name, steps in (("broken", 30), ("broken", 80), ("whole", 80)):
+        train(tmp_path / name, photos, settings | {"train.steps": steps, "kc.weight": 0}, "photos")
+    assert_same_bits(state(tmp_path / "broken"), state(tmp_path / "whole"))
+    first, *_, last = logged(tmp_path / "whole")
+    assert last["loss"] < 0.6 * first["loss"]
+    assert last["learning_rate"] == pytest.approx(0.064 / 8 * 0.8)
+    assert 0 < last["waiting_for_data"] < 1
+
+
 def test_lines_after_the_last_checkpoint_and_a_torn_line_are_dropped(run, copy, photos):
     shutil.rmtree(copy / "checkpoints/20")
     with (copy / "metrics.jsonl").open("a") as stream:

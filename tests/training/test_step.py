@@ -50,6 +50,28 @@ def test_first_step_against_the_closed_forms_of_clipping_adam_warm_up_and_ema(tr
     jax.tree.map(check, state.params, gradients, after.params, after.ema)
 
 
+def test_muon_orthogonalises_each_hidden_kernel_and_leaves_the_rest_to_adam():
+    built = helpers.experiment({"optimizer.name": "muon", "optimizer.clip_norm": 0})
+    params = helpers.random_params(built.task.param_shapes())
+    gradients, rule = helpers.random_params(params, seed=1), built.optimization.transformation()
+    updates, _ = jax.jit(rule.update)(gradients, rule.init(params), params)
+
+    def check(path, gradient, update):
+        step = np.asarray(update) / -(5e-3 / 4)
+        if path[-1].key != "kernel" or path[0].key in ("conv_in", "conv_out"):
+            # Adam's first step with Nesterov's momentum: (0.9 · 0.1 / 0.19 + 1) · sign
+            np.testing.assert_allclose(step, 1.4737 * np.sign(gradient), atol=1e-2)
+            return
+        left, values, right = np.linalg.svd(gradient.reshape(-1, gradient.shape[-1]), False)
+        values /= np.linalg.norm(values)
+        for _ in range(5):
+            values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+        expected = 0.2 * max(len(left), right.shape[1]) ** 0.5 * (left * values) @ right
+        np.testing.assert_allclose(step.reshape(expected.shape), expected, atol=1e-3)
+
+    jax.tree.map_with_path(check, gradients, updates)
+
+
 def test_a_non_finite_step_changes_nothing_and_is_counted(trainer, state):
     state = advance(trainer, state)[0]
     state.params["conv_out"]["bias"] = np.full(3, 1e30, np.float32)
@@ -63,7 +85,8 @@ def test_a_non_finite_step_changes_nothing_and_is_counted(trainer, state):
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_the_bfloat16_step_lowers_for_accelerators_and_donates_its_state(platform):
-    trainer = helpers.experiment({"train.dtype": "bfloat16", "model.style": "adm"}).trainer()
+    settings = {"train.dtype": "bfloat16", "model.style": "adm", "optimizer.name": "muon"}
+    trainer = helpers.experiment(settings).trainer()
     state = jax.eval_shape(trainer.initial_state, trainer.task.network.param_shapes())
     arguments = (
         (state, trainer.window.empty()),
