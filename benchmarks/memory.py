@@ -18,7 +18,11 @@ from diffnat_jax.data.batches import Batch
 from diffnat_jax.tasks import tuning
 
 RECIPES = ["dreambooth_kc", "custom_diffusion_kc", "lora_kc"]
-_AS_ON_AN_ACCELERATOR = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# Left to itself, the CPU's compiler spends memory on parallelism and copies Adam's moments.
+_FRUGAL = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+}
 
 
 def traced_step(recipe: str, base: Path, settings: dict[str, Any]) -> tuple[Any, Any]:
@@ -60,7 +64,7 @@ def main() -> None:
             traced, inputs = traced_step(recipe, base, {"train.remat": arguments.remat})
             sizes = [sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(t)) for t in inputs[:2]]
             sizes.append(
-                traced.lower().compile(_AS_ON_AN_ACCELERATOR).memory_analysis().temp_size_in_bytes
+                traced.lower().compile(_FRUGAL).memory_analysis().temp_size_in_bytes
             )
             print_row(recipe, *(f"{size / 1e9:.1f}" for size in (*sizes, sum(sizes))))
 
