@@ -63,9 +63,7 @@ def main() -> None:
         for recipe in arguments.recipes:
             traced, inputs = traced_step(recipe, base, {"train.remat": arguments.remat})
             sizes = [sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(t)) for t in inputs[:2]]
-            sizes.append(
-                traced.lower().compile(_FRUGAL).memory_analysis().temp_size_in_bytes
-            )
+            sizes.append(traced.lower().compile(_FRUGAL).memory_analysis().temp_size_in_bytes)
             print_row(recipe, *(f"{size / 1e9:.1f}" for size in (*sizes, sum(sizes))))
 
 

@@ -173,11 +173,11 @@ def _continued(run: Run, request: Request) -> Request:
     )
 
 
-def compare(paths: Sequence[str], request: Request) -> str:
+def compare(paths: Sequence[str], request: Request, names: Sequence[str] = ()) -> str:
     """The report on these runs' last checkpoints, as HTML."""
     runs = [Run.open(path) for path in paths]
     entrants = []
-    for name, run in zip(files.short_names(paths), runs, strict=True):
+    for name, run in zip(names or files.short_names(paths), runs, strict=True):
         [evaluation] = evaluate(run, run.steps()[-1:], _continued(run, request), margins=True)
         settings = run.experiment.meaning() | {"seed": None}
         entrants.append(

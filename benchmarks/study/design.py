@@ -1,10 +1,10 @@
 """What a study is made of."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from diffnat_jax import build, files
+from diffnat_jax import files
 
 # Settings are chosen with one seed against one held-out split, and reported with others.
 SEEDS = {"choose": (0,), "report": (1, 2, 3)}
@@ -17,12 +17,10 @@ class Training:
     data: str  # "photos", "few_photos" or "sketches"
     settings: Mapping[str, Any]  # over the base config, by dotted key
     start: "Training | None" = None  # fine-tunes that training's run of the same seed
-    alter: Callable[[build.Experiment], build.Experiment] | None = None
 
     @property
     def key(self) -> str:
-        altered = self.alter and repr(self.alter)
-        return files.digest(self.data, self.settings, self.start and self.start.key, altered)[:8]
+        return files.digest(self.data, self.settings, self.start and self.start.key)[:8]
 
     def but(self, settings: Mapping[str, Any]) -> "Training":
         return dataclasses.replace(self, settings={**self.settings, **settings})
@@ -38,7 +36,6 @@ class Arm:
     steps: int
     num: int
     sdedit: bool = False  # from stroke paintings of held-out images, not from noise
-    alter: Callable[[build.Experiment], build.Experiment] | None = None  # for sampling
 
 
 @dataclasses.dataclass(frozen=True)

@@ -61,7 +61,7 @@ class Laboratory:
         built = experiment(None, settings)
         with filelock.FileLock(path.with_suffix(".lock")):
             if not (path / "checkpoints" / str(built.timetable.steps)).exists():
-                runs.train(training.alter(built) if training.alter else built, path)
+                runs.train(built, path)
         return runs.Run.open(path)
 
     def request(self, arm: Arm, split: str) -> evaluate.Request:
@@ -70,7 +70,6 @@ class Laboratory:
 
     def record_path(self, arm: Arm, seed: int, split: str) -> Path:
         how = f"{split}-{arm.sampler}-{arm.steps}-{arm.num}{'-sdedit' * arm.sdedit}"
-        how += f"-{files.digest(repr(arm.alter))[:8]}" if arm.alter else ""
         return self.folder / "scores" / f"{arm.training.key}-seed{seed}-{how}.json"
 
     def record(self, arm: Arm, seed: int, split: str) -> dict[str, Any] | None:
@@ -88,14 +87,12 @@ class Laboratory:
             if path.exists():
                 return
             run, request = self.trained(arm.training, seed), self.request(arm, split)
-            if arm.alter:
-                run = runs.Run(run.directory, arm.alter(run.experiment))
-            values, shown = (_edited if arm.sdedit else _sampled)(run, request)
+            values, shown = (_edited if arm.sdedit else sampled)(run, request)
             files.write_array(path.with_suffix(".npy"), shown)
             files.write_json(path, values)
 
 
-def _sampled(run: runs.Run, request: evaluate.Request) -> tuple[dict[str, float], Any]:
+def sampled(run: runs.Run, request: evaluate.Request) -> tuple[dict[str, float], Any]:
     [result] = evaluate.evaluate(run, run.steps()[-1:], request)
     return result.scores.values, result.samples.shown
 
@@ -105,7 +102,9 @@ def _edited(run: runs.Run, request: evaluate.Request) -> tuple[dict[str, float],
     model = run.model(run.params())
     dataset = load_dataset(open_source(request.reference), model.task.size[0])
     # The guides' own photos are kept out of the reference.
-    photos, others = np.split(np.asarray(dataset.pixels), [request.num])
+    photos, others = np.split(
+        np.asarray(dataset.pixels), [min(request.num, len(dataset.pixels) // 2)]
+    )
     guides = np.stack(
         [np.asarray(stroke_painting(Image.fromarray(x), _STROKE_COLOURS)) for x in photos]
     )

@@ -1,12 +1,15 @@
-"""A comparison's table."""
+"""A finished comparison's table, pictures and page."""
 
 import numpy as np
 import scipy.stats
 
 from benchmarks.common import print_header, print_row
 from benchmarks.study.design import SEEDS, Comparison
-from benchmarks.study.laboratory import Laboratory
+from benchmarks.study.laboratory import Laboratory, sampled
+from diffnat_jax import evaluate, files
+from diffnat_jax.data import images
 
+_SHOWN = 12
 _COLUMNS = {
     "kid_dinov2": ("KID", ".2f"),
     "precision": ("Precision", ".2f"),
@@ -26,22 +29,51 @@ def paired_change(values: np.ndarray, control: np.ndarray) -> str:
     return f"{change.mean():+.1%} ± {100 * margin:.1f}"
 
 
-def print_table(laboratory: Laboratory, comparison: Comparison) -> None:
-    """Arms that lack a seed are left out."""
-    found = {}
-    for arm in comparison.arms:
-        records = [laboratory.record(arm, s, comparison.split) for s in SEEDS[comparison.split]]
-        if len(done := list(filter(None, records))) == len(records):
-            found[arm.name] = {key: np.array([each[key] for each in done]) for key in done[0]}
-    if not (control := found.get(comparison.arms[0].name)):
-        print(f"\n{comparison.name}: not finished")
-        return
+def _print_table(comparison: Comparison, found: dict[str, dict[str, np.ndarray]]) -> None:
+    control = found[comparison.arms[0].name]
     keys = [key for key in _COLUMNS if key in control]
     print_header(comparison.name, "FD", "Change", *(_COLUMNS[key][0] for key in keys))
     for name, values in found.items():
-        change = paired_change(values["fd_dinov2"], control["fd_dinov2"])
+        distances = values["fd_dinov2"]
+        change = "" if values is control else paired_change(distances, control["fd_dinov2"])
         cells = (format(values[key].mean(), _COLUMNS[key][1]) for key in keys)
-        print_row(
-            name, f"{values['fd_dinov2'].mean():.0f}", change * (values is not control), *cells
-        )
+        print_row(name, f"{distances.mean():.0f}", change, *cells)
     print(f"\nThe real images' spread is {control['kurtosis_spread_reference'][0]:.1f}.")
+
+
+def _write_pictures(laboratory: Laboratory, comparison: Comparison) -> None:
+    """A row for each arm, from the same noise."""
+    seed, split = SEEDS[comparison.split][0], comparison.split
+    records = (laboratory.record_path(arm, seed, split) for arm in comparison.arms)
+    rows = [np.load(path.with_suffix(".npy"))[:_SHOWN] for path in records]
+    sheet = images.grid(np.concatenate(rows), len(rows[0]))
+    images.save_png(laboratory.folder / f"{comparison.name}.png", sheet)
+
+
+def _write_page(laboratory: Laboratory, comparison: Comparison) -> None:
+    """What `diffnat compare` makes of the runs."""
+    page, paths = laboratory.folder / f"{comparison.name}.html", {}
+    if page.exists() or comparison.split != "report" or comparison.arms[0].sdedit:
+        return
+    for arm in comparison.arms:
+        for seed in SEEDS["report"]:
+            # Each run is shown as it was last evaluated. The features are in the cache.
+            run = laboratory.trained(arm.training, seed)
+            sampled(run, laboratory.request(arm, "report"))
+            paths[f"{arm.name}, seed {seed}"] = str(run.directory)
+    html = evaluate.compare(list(paths.values()), evaluate.Request(), list(paths))
+    files.write_bytes(page, html.encode())
+
+
+def publish(laboratory: Laboratory, comparison: Comparison, page: bool) -> None:
+    found = {}
+    for arm in comparison.arms:
+        records = [laboratory.record(arm, s, comparison.split) for s in SEEDS[comparison.split]]
+        if len(done := list(filter(None, records))) < len(records):
+            print(f"\n{comparison.name} is not finished.")
+            return
+        found[arm.name] = {key: np.array([each[key] for each in done]) for key in done[0]}
+    _print_table(comparison, found)
+    _write_pictures(laboratory, comparison)
+    if page:
+        _write_page(laboratory, comparison)
