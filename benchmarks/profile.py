@@ -6,6 +6,7 @@ import re
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -40,7 +41,7 @@ def main() -> None:
     step = lowered.compile()
     print(f"Tracing and lowering {traced - start:.1f} s; compiling or reading the cache", end=" ")
     print(f"{time.perf_counter() - traced:.1f} s")
-    plan = step.memory_analysis()
+    plan: Any = step.memory_analysis()
     print(f"Arguments {plan.argument_size_in_bytes / 1e9:.2f} GB;", end=" ")
     print(f"scratch {plan.temp_size_in_bytes / 1e9:.2f} GB")
 

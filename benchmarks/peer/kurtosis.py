@@ -8,7 +8,8 @@ import torch
 
 def _kurtosis(images: Any, order: int) -> Any:
     """`[batch, 3]` for the detail bands of one Daubechies wavelet."""
-    bands = torch.stack(ptwt.wavedec2(images, f"db{order}", mode="symmetric", level=1)[1], 1)
+    _, *details = ptwt.wavedec2(images, f"db{order}", mode="symmetric", level=1)
+    bands = torch.stack(details[0], 1)
     centred = bands.flatten(2) - bands.flatten(2).mean(2, keepdim=True)
     return (centred**4).mean(2) / (centred**2).mean(2) ** 2
 

@@ -111,7 +111,7 @@ def _edges(size: Size) -> Iterator[Comparison]:
 
 
 def _without_kc(size: Size) -> dict[str, Arm]:
-    """The twin in each regime. Each fine-tunes a model, so that twins share all that went before."""
+    """The twin in each regime. Each is a fine-tuning, so twins share all that went before."""
 
     def continued(start: Training) -> Training:
         more = {"train.steps": size.steps // 3, "optimizer.warmup_steps": 20}

@@ -48,7 +48,7 @@ def from_torch(tensors: Tensors, shapes: Any, source: str) -> Any:
             f"{source}: {name} has the shape {tensors[name].shape}, but {shape} is needed.",
         )
 
-    def ours(path: tuple[str, ...], wanted: Any) -> np.ndarray:
+    def ours(path: Any, wanted: Any) -> np.ndarray:
         name, axes = _torch_form(path, wanted.ndim)
         return np.ascontiguousarray(tensors[name].transpose(np.argsort(axes)), np.float32)
 

@@ -77,12 +77,13 @@ def test_an_idle_gpu_is_refused_unless_the_cpu_was_asked_for(monkeypatch, photos
 
 
 def test_running_out_of_memory_names_the_keys_that_help(tmp_path, photos):
-    """Attention over 512² tokens asks for terabytes at once."""
+    """Each layer's output takes 17 GB."""
     settings = {
         "data.resolution": 512,
         "model.multipliers": 1,
+        "model.width": 256,
         "kc.weight": 0,
-        "train.batch_size": 2,
+        "train.batch_size": 64,
     }
     with helpers.process(
         train_command(tmp_path, photos, settings), prefix=["prlimit", f"--as={2**36}"]
