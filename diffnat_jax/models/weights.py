@@ -5,6 +5,7 @@ Kernels are transposed: HWIO to OIHW, and [in, out] to [out, in].
 """
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,14 @@ def from_torch(tensors: Tensors, shapes: Any, source: str) -> Any:
             f"{source}: {name} has the shape {tensors[name].shape}, but {shape} is needed.",
         )
 
-    def ours(path: Any, wanted: Any) -> np.ndarray:
-        name, axes = _torch_form(path, wanted.ndim)
+    flat = traverse_util.flatten_dict(shapes)
+
+    def ours(path: tuple[str, ...]) -> np.ndarray:
+        name, axes = _torch_form(path, flat[path].ndim)
         return np.ascontiguousarray(tensors[name].transpose(np.argsort(axes)), np.float32)
 
-    return traverse_util.path_aware_map(ours, shapes)
+    with ThreadPoolExecutor() as pool:  # transposing gigabytes takes longer than reading them
+        return traverse_util.unflatten_dict(dict(zip(flat, pool.map(ours, flat), strict=True)))
 
 
 def in_float32(tensors: Tensors) -> dict[str, np.ndarray]:

@@ -83,4 +83,6 @@ def test_eval_draws_the_prompts_in_turn(lora_run, run, tmp_path):
     expected = np.mean(diffnat_jax.kurtosis_spread(drawn))
     assert result["kurtosis_spread"] == helpers.near(expected, rel=1e-3)
     assert Image.open(f"{result['folder']}/samples.png").width > 1000
+    helpers.diffnat("compare", lora_run, "--out", tmp_path / "report.html")
+    assert f"{result['kurtosis_spread']:.4g}" in (tmp_path / "report.html").read_text()
     assert "reads no prompts" in helpers.refusal("eval", "--workdir", run, "--prompts", path)

@@ -62,6 +62,19 @@ def test_a_run_resumes_exactly_and_draws_its_class_images_once(
     assert helpers.logged(lora_run)[-1]["kc"] > 0
 
 
+def test_the_recipe_as_accelerators_run_it_on_two_devices_in_bfloat16(pipeline, photos, tmp_path):
+    settings = tiny_pipeline.settings(pipeline, train__dtype="bfloat16", train__preview_every=2)
+    del settings["train.batch_size"]
+    command = helpers.train_command(tmp_path, photos, settings, "dreambooth_kc")
+    with helpers.process(command, JAX_NUM_CPU_DEVICES="2") as child:
+        helpers.finish(child)
+    assert json.loads((tmp_path / "run.json").read_text())["config"]["train"]["batch_size"] == 2
+    last = helpers.logged(tmp_path)[-1]
+    assert last["skipped"] == 0 and last["kc"] > 0 and 0.5 < last["denoising"] < 2
+    first, second = helpers.read_images(tmp_path / "samples")
+    assert not np.array_equal(first, second)
+
+
 def test_class_images_are_the_base_models_own_and_follow_its_weights(pipeline, tmp_path):
     base = shutil.copytree(pipeline, tmp_path / "base")
     settings = tiny_pipeline.settings(base, subject__class_word="toy")
