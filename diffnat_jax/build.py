@@ -95,7 +95,7 @@ class Experiment:
 
     def meaning(self) -> dict[str, Any]:
         """The settings that decide the weights, by dotted key."""
-        flat = configs.flatten(self.values)
+        flat = {"subject.method": ""} | configs.flatten(self.values)
         return {key: value for key, value in flat.items() if not key.startswith(_FREE_ON_RESUME)}
 
 
