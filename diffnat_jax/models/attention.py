@@ -13,6 +13,10 @@ LONG = 1024  # from this many keys, the scores are too large to keep for the bac
 _QUERY_BLOCK = 512
 
 
+def _by_head(heads: int, *tokens: Array) -> list[Array]:
+    return [x.reshape(*x.shape[:2], heads, -1) for x in tokens]
+
+
 def _without_keeping_scores(query: Array, key: Array, value: Array) -> Array:
     batch, tokens, heads, width = query.shape
     if query.dtype == jnp.bfloat16 and width % 8 == 0 and width <= 128 and parallel.has_cudnn():
@@ -25,7 +29,7 @@ def _without_keeping_scores(query: Array, key: Array, value: Array) -> Array:
 
 def attend(query: Array, key: Array, value: Array, heads: int, mask: Array | None = None) -> Array:
     """Multi-head attention over `[batch, tokens, width]`."""
-    q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
+    q, k, v = _by_head(heads, query, key, value)
     return jax.nn.dot_product_attention(q, k, v, mask=mask).reshape(query.shape)
 
 
@@ -33,7 +37,7 @@ def attend_in_image(query: Array, key: Array, value: Array, heads: int) -> Array
     """`attend`, in memory that grows with the area of the image and not with its square."""
     if key.shape[1] < LONG:
         return attend(query, key, value, heads)
-    split = (x.reshape(*x.shape[:2], heads, -1) for x in (query, key, value))
+    split = _by_head(heads, query, key, value)
     return _without_keeping_scores(*split).reshape(query.shape)
 
 

@@ -70,11 +70,8 @@ class Personalisation(TextToImage):
     def exported(self, params: Any) -> files.Contents:
         return self.method.exported(self, params)
 
-    def _unet_shapes(self, trained: bool) -> Any:
-        return tuning.select(self.network.param_shapes(), self.method.trained, trained)
-
     def _read_unet(self, trained: bool) -> Any:
-        shapes = self._unet_shapes(trained)
+        shapes = tuning.select(self.network.param_shapes(), self.method.trained, trained)
         return shapes and diffusers_unet.read_params(self.base, "unet/", shapes)
 
     def load_frozen(self) -> dict[str, Any]:
@@ -86,7 +83,7 @@ class Personalisation(TextToImage):
         added = jax.eval_shape(lambda: self.method.added(jax.random.key(0), shapes))
         if self.method.learns_word:
             added[tuning.NEW_WORD] = jax.ShapeDtypeStruct((self.text.width,), jnp.float32)
-        return tuning.merge(self._unet_shapes(trained=True), added)
+        return tuning.merge(tuning.select(shapes, self.method.trained), added)
 
     def initial_params(self, key: Array) -> Any:
         added = self.method.added(key, self.network.param_shapes())

@@ -19,10 +19,6 @@ class Sampling:
     prompt: str | Sequence[str] = ()  # several are taken in turn, image by image
     negative_prompt: str = ""
 
-    @classmethod
-    def default(cls, process: Process) -> "Sampling":
-        return cls(process.samplers[0], process.default_steps)
-
     @property
     def prompts(self) -> list[str]:
         return [self.prompt] if isinstance(self.prompt, str) else list(self.prompt)

@@ -145,7 +145,7 @@ class Task:
         return denoise
 
     def default_sampling(self) -> Sampling:
-        return Sampling.default(self.process)
+        return Sampling(self.process.samplers[0], self.process.default_steps)
 
     def sampling_rows(self, sampling: Sampling, index: np.ndarray) -> dict[str, np.ndarray]:
         """What `sampling_denoiser` needs to know of each of these images."""
