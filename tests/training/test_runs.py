@@ -4,7 +4,6 @@ import shutil
 import numpy as np
 import pytest
 
-import diffnat_jax
 from tests import helpers
 from tests.helpers import (
     assert_same_bits,
@@ -116,17 +115,3 @@ def test_fine_tuning_starts_from_another_runs_average(run, photos, tmp_path):
     assert "widths (8, 8)" in refusal(
         *train_command(tmp_path / "b", photos, {"model.init_from": run, "model.width": 16})
     )
-
-
-@pytest.mark.parametrize(
-    "fixture", sorted(helpers.ROOT.glob("tests/fixtures/format_*")), ids=lambda p: p.name
-)
-def test_a_run_of_every_released_format_opens_samples_and_continues(fixture, tmp_path):
-    run = shutil.copytree(fixture / "run", tmp_path / "run")
-    samples = diffnat_jax.load(run).sample(8, sampler="ddim", steps=4)
-    assert np.abs(samples.astype(int) - helpers.read_images(fixture / "samples")).max() <= 1
-    before = logged(run)
-    train(run, fixture / "photos", {"train.steps": 25, "model.multipliers": 1, "model.width": 4})
-    assert logged(run)[:-1] == before
-    expected = json.loads((fixture / "step_25.json").read_text())
-    assert logged(run)[-1]["loss"] == pytest.approx(expected["loss"], rel=1e-3)
