@@ -5,8 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test test-parity lint
 
 demo: $(VENV)/.base
-	$(BIN)/python train.py --config=configs/demo.py
-	$(BIN)/python eval.py --workdir=runs/demo --metrics=kurtosis_spread
+	sh scripts/demo.sh $(BIN)/python
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import numpy as np
 from etils import epath
 
@@ -19,6 +20,8 @@ from diffnat_jax.errors import UserError, require
 
 # Buckets go through gcsfs, also where TensorFlow happens to be installed.
 os.environ.setdefault("EPATH_USE_TF", "0")
+# Its listings never expire, and would hide what another host or a trainer has written since.
+fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
 
 PathLike = str | os.PathLike[str]
 Contents = dict[str, bytes | Path]  # of a folder, by relative name: bytes, or a file to copy
@@ -96,10 +99,9 @@ def write_array(path: PathLike, array: np.ndarray) -> None:
     write_bytes(path, buffer.getvalue())
 
 
-def visible_entries(folder: epath.Path) -> list[str]:
-    """Names in a folder that may not exist, without hidden ones."""
-    entries = folder.iterdir() if folder.exists() else ()
-    return sorted(entry.name for entry in entries if not entry.name.startswith("."))
+def entries(folder: epath.Path) -> list[str]:
+    """The names in a folder that may not exist."""
+    return sorted(entry.name for entry in folder.iterdir()) if folder.exists() else []
 
 
 def claim(folder: PathLike, names: Iterable[str], overwrite: bool) -> epath.Path:

@@ -6,7 +6,6 @@ import logging
 import os
 from typing import Any
 
-import jax
 from clu import parameter_overview
 
 from diffnat_jax import build, files, parallel
@@ -41,7 +40,13 @@ class Run:
         return steps
 
     def params(self, step: int | None = None) -> Any:
-        return checkpoints.read_ema(self.directory, self.steps()[-1] if step is None else step)
+        step = self.steps()[-1] if step is None else step
+        parallel.require_same(
+            (step, self.experiment.meaning()),
+            f"what they find in {self.directory}",
+            "Name a run that they share, and a --step if it is still training.",
+        )
+        return checkpoints.read_ema(self.directory, step)
 
     def model(self, params: Any) -> Model:
         task = self.experiment.task
@@ -70,6 +75,7 @@ def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
     source = open_source(experiment.source)
     for_losses = {name: loss.load() for name, loss in task.image_losses.items()}
     with directory.locked() if parallel.is_main_host() else contextlib.nullcontext():
+        parallel.require_shared(directory.path)
         done = max(checkpoints.saved_steps(directory), default=0)
         if done:
             _require_same_meaning(experiment, Run.open(workdir))
@@ -78,16 +84,19 @@ def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
         content = files.digest(dataset.content, others.content) if others else dataset.content
         if done:
             _require_same_images(content, run)
+        settings = experiment.meaning(), dataclasses.astuple(timetable), experiment.accumulate
+        parallel.require_same(settings, "their settings", "Give each the same recipe and flags.")
+        parallel.require_same(content, "their images", "Give each the same files.")
+        parallel.require_same(done, f"the checkpoints that they see in {directory}", "Try again.")
         if done >= timetable.steps:
             log.info("%s is already at step %d. Raise train.steps to go on.", workdir, done)
             return
 
-        parallel.wait_for_hosts("read the run directory")
         if parallel.is_main_host():
             directory.describe(experiment.values, content)
             if not done:
                 directory.write_prior(task.remember(dataset.pixels))
-        parallel.wait_for_hosts("describe the run")
+        parallel.wait_for_hosts()
 
         model = run.model(None)
         tables = task.tables(
@@ -102,8 +111,7 @@ def train(experiment: build.Experiment, workdir: files.PathLike) -> None:
 def _start(run: Run, trainer: Trainer, step: int) -> State:
     if step:
         log.info("Resuming %s from step %d", run.directory, step)
-        template = jax.eval_shape(trainer.initial_state, trainer.task.param_shapes())
-        return checkpoints.read_state(run.directory, step, template)
+        return trainer.from_whole(checkpoints.read_state(run.directory, step, trainer))
     params = _pretrained(run.experiment) if run.experiment.init_from else trainer.initial_params()
     log.info("Training %s parameters", f"{parameter_overview.count_parameters(params):,}")
     if parallel.is_main_host():

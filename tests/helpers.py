@@ -99,9 +99,10 @@ def train(workdir, source, settings=None, recipe=TINY):
 
 
 @contextlib.contextmanager
-def process(arguments, prefix=(), **environment):
-    """A real process, killed on leaving the block."""
-    command = [*prefix, sys.executable, "-m", "diffnat_jax", *map(str, arguments)]
+def process(arguments, prefix=(), prelude="", **environment):
+    """A real process, killed on leaving the block. `prelude` is Python that it runs first."""
+    start = ["-c", f"{prelude}\nimport diffnat_jax.__main__"] if prelude else ["-m", "diffnat_jax"]
+    command = [*prefix, sys.executable, *start, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=os.environ | environment, **pipes) as child:
         try:
@@ -110,8 +111,8 @@ def process(arguments, prefix=(), **environment):
             child.kill()
 
 
-def finish(child, code=0):
-    stdout, stderr = child.communicate(timeout=300)
+def finish(child, code=0, timeout=300):
+    stdout, stderr = child.communicate(timeout=timeout)
     assert child.returncode == code, stderr
     assert "Traceback" not in stderr
     return stdout, stderr
@@ -136,9 +137,17 @@ def saved_steps(workdir):
 
 def state(workdir, step=None):
     opened = Run.open(workdir)
-    shapes = opened.experiment.task.param_shapes()
-    template = jax.eval_shape(opened.experiment.trainer().initial_state, shapes)
-    return checkpoints.read_state(opened.directory, step or opened.steps()[-1], template)
+    step, trainer = step or opened.steps()[-1], opened.experiment.trainer()
+    return jax.device_get(checkpoints.read_state(opened.directory, step, trainer))
+
+
+def assert_same_training(workdir, other, step):
+    ours, theirs = state(workdir, step), state(other, step)
+    # Adam's moments are linear in the gradients, which its update is not where they are near zero.
+    assert relative_error(ours.optimizer[1][0].mu, theirs.optimizer[1][0].mu) < 1e-3
+    assert relative_error(ours.ema["conv_in"], theirs.ema["conv_in"]) < 1e-3
+    for a, b in zip(logged(workdir)[:2], logged(other), strict=False):
+        assert (a["loss"], a["grad_norm"]) == pytest.approx((b["loss"], b["grad_norm"]), rel=1e-4)
 
 
 def assert_same_bits(first, second):

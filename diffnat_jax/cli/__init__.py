@@ -7,6 +7,7 @@ import argparse
 import errno
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,17 +17,23 @@ from diffnat_jax.errors import UserError, first_line
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("diffnat", description="Train and evaluate diffusion models.")
-    parser.set_defaults(overrides=None, distributed=False, coordinator=None)
+    parser.set_defaults(
+        overrides=None, distributed=False, coordinator=None, num_hosts=None, host_index=None
+    )
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
     for module in (train, measure, generate, illustrate):
         module.add_commands(commands)
     return parser
 
 
-def _quieten_checkpoint_threads() -> None:
+def _hide_failed_writes() -> None:
     """A failed save reaches us as one error. Orbax's threads would add a traceback each."""
-    for name in ("absl", "asyncio"):  # the second reports the writes that were abandoned
-        logging.getLogger(name).disabled = True
+
+    def has_no_traceback(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).addFilter(has_no_traceback)
 
     def report(unraisable: Any) -> None:
         if str(unraisable.exc_value) != "Event loop is closed":
@@ -37,21 +44,25 @@ def _quieten_checkpoint_threads() -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     from diffnat_jax import parallel
+    from diffnat_jax.parallel import cluster
 
     parallel.keep_freed_memory()
-    if arguments.distributed or arguments.coordinator:
-        parallel.join_hosts(arguments.coordinator, arguments.num_hosts, arguments.host_index)
+    place = arguments.coordinator, arguments.num_hosts, arguments.host_index
+    if arguments.distributed or place != (None, None, None):
+        cluster.join(*place)
     devices = parallel.start()
     log = logging.getLogger("diffnat_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO if parallel.is_main_host() else logging.ERROR)
     log.info("Devices: %s", devices)
-    _quieten_checkpoint_threads()
+    _hide_failed_writes()
     arguments.run(arguments)
 
 
-def _explain(error: Exception, command: str) -> str:
-    """The message for a failure that the user can fix. Any other is raised again."""
+def _explain(error: Exception, command: str) -> str | None:
+    """The message for a failure that the user can fix."""
+    from diffnat_jax.parallel import cluster
+
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError) and error.errno:
@@ -70,7 +81,9 @@ def _explain(error: Exception, command: str) -> str:
                 "GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX use more than three quarters."
             )
         return f"The device ran out of memory ({first_line(error)})\n{advice}"
-    raise error
+    if cluster.is_lost_contact(error):
+        return f"Another host has stopped, or is out of reach ({first_line(error)})"
+    return None
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -80,10 +93,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     if overrides and arguments.command != "train":
         parser.error(f"{arguments.command} reads its config from the run; --config.* is for train")
     arguments.overrides = overrides
+    from diffnat_jax.parallel import cluster
+
     try:
         _run(arguments)
     except KeyboardInterrupt:
-        sys.exit(130)
+        cluster.leave("Interrupted.", 130)
     except Exception as error:
-        print(f"error: {_explain(error, arguments.command)}", file=sys.stderr)
-        sys.exit(1)
+        message = _explain(error, arguments.command)
+        cluster.leave(f"error: {message}" if message else traceback.format_exc(), 1)

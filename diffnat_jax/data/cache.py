@@ -1,6 +1,7 @@
 """A source decoded once into a file of squares, keyed by its content and mapped into memory."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import fsspec
 import numpy as np
 from etils import epath
 from tqdm import tqdm
@@ -29,31 +31,38 @@ class Dataset:
     content: str  # a digest of the source's files, wherever they lie
 
 
-def _stamp(path: epath.Path) -> Any:
-    """Changes whenever the file does, and costs far less than reading it."""
-    try:
-        if files.is_remote(path):
-            return os.fspath(path), path.stat().length, path.stat().mtime
-        stat = Path(path).stat()
-        return os.fspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-    except OSError:
-        return None
+def _stamps(paths: Sequence[epath.Path]) -> list[Any]:
+    """Each changes whenever its file does, and costs far less than reading it."""
+
+    @functools.cache
+    def listing(folder: str) -> dict[str, Any]:
+        """One request for a bucket's folder, not one for each of its files."""
+        found = fsspec.filesystem("gcs").ls(folder, detail=True)
+        return {f"gs://{entry['name']}": entry.get("generation") for entry in found}
+
+    def stamp(path: epath.Path) -> Any:
+        try:
+            if files.is_remote(path):
+                return os.fspath(path), listing(os.fspath(path.parent)).get(os.fspath(path))
+            stat = Path(path).stat()
+            return os.fspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        except OSError:
+            return None
+
+    return list(map(stamp, paths))
 
 
 def _file_digest(path: epath.Path) -> str | None:
-    hasher = hashlib.sha256()
     try:
         with path.open("rb") as stream:
-            while block := stream.read(2**22):
-                hasher.update(block)
+            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
     except OSError:  # decoding names it
         return None
-    return hasher.hexdigest()
 
 
 def files_digest(paths: Sequence[epath.Path], selection: Sequence[str] = ()) -> str:
     """Reads the files only if their sizes or times are new."""
-    memo = files.cache_dir("digests") / files.digest([_stamp(path) for path in paths], selection)
+    memo = files.cache_dir("digests") / files.digest(_stamps(paths), selection)
     if not memo.exists():
         digests = list(map_in_threads(_file_digest, paths))
         files.write_bytes(memo, files.digest(digests, selection).encode())

@@ -9,16 +9,23 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_THREADS = min(32, os.cpu_count() or 1)
+# The same on every machine: taking an item may run a program on all hosts' devices, and so may
+# using a result, and hosts must run those in one order.
+_LOOK_AHEAD = 16
+
+
+def _cores() -> int:
+    """Those that this process may use, which under Slurm are few of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Results in order, with only a few in memory."""
     pending: collections.deque[Future[Result]] = collections.deque()
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(min(_cores(), _LOOK_AHEAD)) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * _THREADS:
+            if len(pending) > _LOOK_AHEAD:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

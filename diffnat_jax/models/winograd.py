@@ -35,7 +35,7 @@ def suits(x: Array, kernel: Array) -> bool:
     """Never by the batch size, so that an example rounds alike in any batch."""
     _, height, width, _ = x.shape
     return (
-        not parallel.has_accelerator()
+        parallel.has_winograd()
         and x.dtype == jnp.float32
         and kernel.shape[:2] == (3, 3)
         and min(kernel.shape[2:]) >= _LEAST_CHANNELS

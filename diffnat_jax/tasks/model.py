@@ -123,8 +123,8 @@ class Model:
         rows |= self.task.sampling_rows(sampling, index)
 
         def batches() -> Iterator[np.ndarray]:
-            for first in range(0, len(index), size):
-                yield from program(shared, {k: x[first : first + size] for k, x in rows.items()})
+            for batch in program.batches(shared, rows):
+                yield from batch
 
         bar = tqdm(batches(), "Sampling", len(index), False, unit="image", delay=5, disable=quiet)
         return iter(bar)

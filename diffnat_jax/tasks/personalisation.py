@@ -105,10 +105,10 @@ class Personalisation(TextToImage):
         contexts = jax.jit(self.text)(frozen["text"], self.text.tokenizer(prompts))
         tables = {"class_context": contexts[0], "context": contexts[1]}
         if class_images is not None:
-            tables["class_latents"] = encoder.over(codec, class_images)
+            tables["class_latents"] = encoder(codec, class_images)
         if not self.method.rescales:
             views = [photos, photos[:, :, ::-1]][: 1 + self.flip]
-            tables["latents"] = np.stack([encoder.over(codec, view) for view in views])
+            tables["latents"] = np.stack([encoder(codec, view) for view in views])
         return tables
 
     def losses(

@@ -76,6 +76,7 @@ class FileLogs(Logs):
     def _upload(self) -> None:
         local = self._run.local
         if files.is_remote(self._run.path):
+            self._run.require_still_locked()
             for path in (local / _METRICS, *(local / "tensorboard").iterdir()):
                 files.write_bytes(self._run.path / path.relative_to(local), path.read_bytes())
 

@@ -18,11 +18,13 @@ from diffnat_jax.tasks.model import Model
 from diffnat_jax.training.checkpoints import CheckpointWriter
 from diffnat_jax.training.logs import FileLogs, Logs, ProgressBar
 from diffnat_jax.training.run_directory import RunDirectory
-from diffnat_jax.training.step import State, Status, Trainer
+from diffnat_jax.training.step import Requests, State, Status, Trainer
 
 log = logging.getLogger(__name__)
 
 _MOST_SKIPPED_IN_A_ROW = 20
+# With the step in progress and the save itself, a killed machine then loses under 15 minutes.
+MOST_UNSAVED_SECONDS = 600.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,12 +84,13 @@ def train(
     pixels: np.ndarray,
 ) -> None:
     """Advances `state` to `timetable.steps`. `model` has the frozen weights, and draws previews."""
-    first = logged = int(state.step)
+    first = logged = int(jax.device_get(state.step))
     frozen = parallel.replicate(model.weights.frozen)
     model = dataclasses.replace(model, weights=model.weights._replace(frozen=frozen))
     empty_window = jax.device_get(trainer.window.empty())
-    state, window = parallel.replicate((state, empty_window))
-    status, since, waited = Status(0, False), time.perf_counter(), 0.0
+    window, status = parallel.replicate(empty_window), Status(0, Requests())
+    since = saved = time.perf_counter()
+    waited = 0.0
 
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(_stop_signals())
@@ -99,16 +102,21 @@ def train(
         bar = stack.enter_context(ProgressBar(first, timetable.steps, trainer.batch_size))
 
         for step in range(first + 1, timetable.steps + 1):
-            stop_flag = parallel.on_each_device(np.float32(bool(signals)))
             earlier, asked = status, time.perf_counter()
+            own = Requests(stop=bool(signals), save=asked - saved >= MOST_UNSAVED_SECONDS)
             batch = next(batches)
             waited += time.perf_counter() - asked
-            (state, window), status = trainer.step((state, window), frozen, (batch, stop_flag))
+            (state, window), status = trainer.step(
+                (state, window), frozen, (batch, parallel.on_each_device(own))
+            )
             # Waiting for the step before keeps the devices busy and the host one step ahead.
             earlier = jax.device_get(earlier)
             _require_stable(earlier, step - 1)
-            # Several hosts must stop at the same step, so they go by the flag that they all saw.
-            stopping = earlier.stop_requested if parallel.host_count() > 1 else bool(signals)
+            # Several hosts must act at the same step, so they go by the requests that they all saw.
+            agreed = (
+                earlier.requests if parallel.host_count() > 1 else own._replace(stop=bool(signals))
+            )
+            stopping = bool(agreed.stop)
             last = step == timetable.steps
             bar.advance()
 
@@ -116,7 +124,9 @@ def train(
                 with np.errstate(invalid="ignore"):  # a window of skipped steps has no mean
                     values = {k: float(x) for k, x in jax.device_get(window).compute().items()}
                 elapsed, skipped = time.perf_counter() - since, int(state.skipped)
-                values["learning_rate"] = float(trainer.optimization.rate(step - 1 - skipped))
+                values["learning_rate"] = trainer.optimization.learning_rate * float(
+                    trainer.optimization.warm_up(np.int32(step - 1 - skipped))
+                )
                 values["images_per_second"] = (step - logged) * trainer.batch_size / elapsed
                 logs.scalars(
                     step, values | {"waiting_for_data": waited / elapsed, "skipped": skipped}
@@ -126,17 +136,23 @@ def train(
                 since, waited = time.perf_counter(), 0.0
                 checkpoints.check()
 
-            if last or stopping or step % timetable.checkpoint_every == 0:
+            lasting = last or stopping or step % timetable.checkpoint_every == 0
+            if lasting or agreed.save:
                 _require_stable(status, step)
                 # During a run of bad steps, a save could push out the last good checkpoint.
                 if last or stopping or not int(status.skipped_in_a_row):
                     logs.flush()
-                    checkpoints.save(step, state)
+                    checkpoints.save(step, trainer.to_whole(state), rolling=not lasting)
+                    # That also answers the request which this step carried.
+                    saved, status = (
+                        time.perf_counter(),
+                        status._replace(requests=status.requests._replace(save=False)),
+                    )
             if stopping and not last:
                 raise Interrupted(step, signals[0] if signals else signal.SIGTERM)
 
             if timetable.preview_every and (last or step % timetable.preview_every == 0):
-                logs.preview(step, model.with_params(state.for_sampling).preview(pixels))
+                logs.preview(step, model.with_params(trainer.for_sampling(state)).preview(pixels))
 
     if skipped := int(state.skipped):
         log.warning("%d of %d steps were not finite and were skipped.", skipped, timetable.steps)

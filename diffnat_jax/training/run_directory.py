@@ -13,8 +13,9 @@ import numpy as np
 
 from diffnat_jax import files
 from diffnat_jax.errors import UserError, require
+from diffnat_jax.training.lease import Lease
+from diffnat_jax.training.migrations import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 _WRITTEN = frozenset(
     [
         "checkpoints",
@@ -34,6 +35,7 @@ class RunDirectory:
         self.checkpoints = self.path / "checkpoints"
         self._description = self.path / "run.json"
         self._prior = self.path / "prior.npy"
+        self._lease: Lease | None = None
 
     def __str__(self) -> str:
         return os.fspath(self.path)
@@ -70,7 +72,7 @@ class RunDirectory:
     def require_ours(self) -> None:
         """Refuses a folder that is not a run and has files where a run would write."""
         require(self.path.is_dir() or not self.path.exists(), f"{self} is a file, not a folder.")
-        clashes = [] if self.exists() else _WRITTEN.intersection(files.visible_entries(self.path))
+        clashes = [] if self.exists() else _WRITTEN.intersection(files.entries(self.path))
         require(
             not clashes,
             f"{self} is not a run directory but has {', '.join(sorted(clashes))}, which training "
@@ -87,8 +89,13 @@ class RunDirectory:
             raise UserError(
                 f"Another process is training in {self}. Stop it, or choose another --workdir."
             ) from None
-        with lock:
+        lease = Lease(str(self)) if files.is_remote(self.path) else contextlib.nullcontext()
+        with lock, lease as self._lease:
             yield
+
+    def require_still_locked(self) -> None:
+        if self._lease:
+            self._lease.require_held()
 
     def write_prior(self, memory: np.ndarray | None) -> None:
         if memory is None:

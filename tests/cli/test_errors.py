@@ -1,6 +1,5 @@
-import jax
+import absl.logging
 import pytest
-from jax._src import hardware_utils
 
 from tests import helpers
 from tests.helpers import refusal, train_command
@@ -62,18 +61,10 @@ def test_a_typo_in_a_recipe(tmp_path):
     assert "celeba_kc" in refusal("train", "--config=celeba")
 
 
-def test_an_idle_gpu_is_refused_unless_the_cpu_was_asked_for(monkeypatch, photos):
-    monkeypatch.setattr(hardware_utils, "has_visible_nvidia_gpu", lambda: True)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert (
-        helpers.diffnat_json("score", photos, "--reference", photos, "--metrics=psnr")["psnr"]
-        == 100
-    )
-    jax.config.update("jax_platforms", "")
-    try:
-        assert ".[cuda]" in refusal("kurtosis", photos)
-    finally:
-        jax.config.update("jax_platforms", "cpu")
+def test_the_warnings_of_orbax_and_tfds_are_not_hidden(photos, caplog):
+    helpers.diffnat("score", photos, "--reference", photos, "--metrics=psnr")
+    absl.logging.warning("the disk is slow")
+    assert "the disk is slow" in caplog.text
 
 
 def test_running_out_of_memory_names_the_keys_that_help(tmp_path, photos):

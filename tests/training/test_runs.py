@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
+from diffnat_jax.training import loop
 from tests import helpers
 from tests.helpers import (
     assert_same_bits,
@@ -63,6 +64,26 @@ def test_lines_after_the_last_checkpoint_and_a_torn_line_are_dropped(run, copy, 
     assert [(r["step"], r["loss"]) for r in logged(copy)] == [
         (r["step"], r["loss"]) for r in logged(run)
     ]
+
+
+def test_the_clock_forces_checkpoints_of_which_only_the_newest_stays(copy, photos, monkeypatch):
+    seen, advance = [], loop.ProgressBar.advance
+
+    def die_at_step_34(bar):
+        advance(bar)
+        seen.append(saved_steps(copy))
+        if bar.n == 34:
+            raise KeyboardInterrupt
+
+    assert loop.MOST_UNSAVED_SECONDS < 15 * 60
+    monkeypatch.setattr(loop, "MOST_UNSAVED_SECONDS", 0)
+    monkeypatch.setattr(loop.ProgressBar, "advance", die_at_step_34)
+    settings = {"train.steps": 38, "train.keep_checkpoints": 3}
+    with pytest.raises(SystemExit):
+        train(copy, photos, settings)
+    assert saved_steps(copy) == [10, 20, 30, 33] and max(map(len, seen)) <= 5
+    monkeypatch.undo()
+    assert saved_steps(train(copy, photos, settings)) == [20, 30, 38]
 
 
 def test_a_finished_run_is_left_alone(run, copy, photos):

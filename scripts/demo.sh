@@ -1,0 +1,34 @@
+#!/bin/sh
+# `make demo`: on the machine's accelerator if that can be made to work, and otherwise on its CPU.
+python=$1
+
+demo() {
+  "$python" train.py --config=configs/demo.py &&
+    "$python" eval.py --workdir=runs/demo --metrics=kurtosis_spread
+}
+
+ask() {
+  "$python" -c "from diffnat_jax import parallel; print(parallel.$1() or '')" 2>/dev/null
+}
+
+if [ -z "$(ask installed_accelerator)" ] || [ "$JAX_PLATFORMS" = cpu ]; then
+  demo
+  exit
+fi
+
+package=$(ask idle_accelerator)
+if [ -n "$package" ]; then
+  echo "Installing $package for this machine's accelerator"
+  "$python" -m pip install --quiet "$package"
+fi
+
+# One card, so that the batch divides, and only the memory that it needs, so that it may be shared.
+cards=${CUDA_VISIBLE_DEVICES:-0}
+export CUDA_VISIBLE_DEVICES="${cards%%,*}" XLA_PYTHON_CLIENT_PREALLOCATE=false
+demo
+status=$?
+case $status in 0 | 130 | 143) exit $status ;; esac # done, or stopped by the user
+
+echo "The accelerator could not run the demo, so the CPU will." >&2
+export JAX_PLATFORMS=cpu
+demo
