@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+COMPILE_VENV ?= .venv-compile
 
-.PHONY: demo test test-parity lint
+.PHONY: demo test test-parity test-compile test-accelerator lint
 
 demo: $(VENV)/.base
 	sh scripts/demo.sh $(BIN)/python
@@ -12,6 +13,14 @@ test: $(VENV)/.dev
 
 test-parity: $(VENV)/.parity
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal --parity tests/parity
+
+# K picks some of the cases, as pytest's -k does: make test-compile K='step and h100'
+test-compile: $(COMPILE_VENV)/.installed
+	$(COMPILE_VENV)/bin/pytest --numprocesses=2 --dist=worksteal --compile tests/compile -k '$(K)'
+
+test-accelerator: $(VENV)/.base
+	sh scripts/install_accelerator.sh $(BIN)/python
+	$(BIN)/python -m benchmarks.accelerator
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,4 +43,10 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 $(VENV)/.parity: $(VENV)/.dev
 	$(BIN)/pip install --quiet -e '.[parity]'
 	$(BIN)/pip install --quiet --no-deps pyiqa==0.1.16
+	touch $@
+
+# Devices that are only compiled for are an experimental feature of JAX, so its version is fixed.
+$(COMPILE_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(COMPILE_VENV)
+	$(COMPILE_VENV)/bin/pip install --quiet -e . 'jax[cuda12]==0.10.2' hypothesis pytest pytest-xdist
 	touch $@

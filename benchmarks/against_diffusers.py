@@ -10,7 +10,6 @@ import dataclasses
 import json
 import os
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -22,9 +21,12 @@ import numpy as np
 
 from benchmarks import processes, random_pipeline
 from benchmarks.common import experiment, medians, print_header, print_row
-from diffnat_jax import config, parallel
+from diffnat_jax import parallel
+from diffnat_jax.arrays import shaped
+from diffnat_jax.build import recipes
 from diffnat_jax.data import images
-from diffnat_jax.models import attention
+from diffnat_jax.objective.weights import Weights
+from diffnat_jax.training.plan import flops
 
 PEERS = {
     "default": {"bfloat16": False, "tuned": False, "compiled": False},
@@ -55,7 +57,7 @@ class Case:
     job: dict[str, Any]  # for the peer
 
 
-def _machine() -> tuple[str, bool, float]:
+def machine() -> tuple[str, bool, float]:
     """The devices, whether they are accelerators, and one's FLOP/s in matrix products."""
     side = 8192 if parallel.has_accelerator() else 2048
     matrix = jax.random.normal(jax.random.key(0), (side, side), parallel.compute_dtype())
@@ -65,10 +67,8 @@ def _machine() -> tuple[str, bool, float]:
 
 
 def _flops(function: Any, *shapes: Any) -> float:
-    attention.LONG = sys.maxsize  # XLA would count a loop's body once, and cuDNN's work not at all
-    with jax.default_device(jax.devices("cpu")[0]):
-        costs: Any = jax.jit(function).lower(*shapes).cost_analysis()
-    return costs["flops"]
+    with parallel.plain_kernels():
+        return flops(jax.make_jaxpr(function)(*shapes))
 
 
 def _case(text: str, folder: Path, size: str) -> Case:
@@ -76,33 +76,36 @@ def _case(text: str, folder: Path, size: str) -> Case:
     recipe, batch, *off = text.split(":")
     settings: dict[str, Any] = {"train.batch_size": batch, "train.preview_every": 0}
     settings |= {"data.source": folder / "images", **({"kc.weight": 0} if off else {})}
-    if personal := config.read_recipe(recipe).subject.method:
+    if personal := recipes.recipe(recipe).subject.method:
         base = random_pipeline.write(folder / "base", size)
         settings |= {"subject.base": base, "subject.class_word": "dog"}
         settings |= {"subject.class_source": folder / "images"}
         settings["data.resolution"] = 8 * random_pipeline.SIZES[size].unet["sample_size"]
-    built = experiment(recipe, settings | {"train.dtype": "bfloat16"})  # direct convolutions
+    built = experiment(recipe, settings)
     task: Any = built.task
-    noisy, times = np.zeros((1, *task.shape), np.float32), np.zeros((1, 1, 1, 1), np.float32)
-    context = np.zeros((1, 77, task.text.width), np.float32) if personal else None
-    shapes = task.network.param_shapes(), noisy, context
-    unet = _flops(lambda params, x, condition: task.denoiser(params, condition)(x, times), *shapes)
+    batch_size, weights = (
+        built.objective.batch_size,
+        Weights(task.param_shapes, task.frozen_shapes()),
+    )
+    noisy, times = shaped(1, *task.shape), shaped(1, 1, 1, 1)
+    shapes = weights, task.condition.embedded_shapes(task.shape), noisy, times
+    unet = _flops(lambda own, given, x, t: task.denoiser(own, given)(x, t), *shapes)
 
-    work: dict[str, Any] = {"batch": built.batch_size}
+    work: dict[str, Any] = {"batch": batch_size}
     if personal:
-        rank = built.values["subject"]["lora_rank"] * (personal == "lora")
-        decoder = _flops(task.codec.decode, task.codec.network.param_shapes(), noisy)
-        flops = 2 * (2 if rank else 3) * unet + 2 * decoder * (not off)
+        rank = built.settings["subject.lora_rank"] if personal == "lora" else 0
+        decoder = _flops(task.codec.decode, task.codec.shapes(), noisy)
+        each = 2 * (2 if rank else 3) * unet + (0 if off else 2 * decoder)
         work |= {"base": str(base), "side": task.size[0], "rank": rank}
         job = {
             "kind": "personalisation",
-            "work": work | {"kc_weight": built.values["kc"]["weight"]},
+            "work": work | {"kc_weight": built.settings["kc.weight"]},
         }
     else:
-        flops = 3 * unet
+        each = 3 * unet
         work |= {"pipeline": str(folder / "pipeline"), "dropout": task.network.dropout}
         job = {"kind": "unconditional", "work": work}
-    return Case(recipe, built.batch_size, settings, task.size[0], flops * built.batch_size, job)
+    return Case(recipe, batch_size, settings, task.size[0], each * batch_size, job)
 
 
 def _ours(case: Case, folder: Path, plan: Plan) -> dict[str, Any]:
@@ -141,7 +144,10 @@ def _ours(case: Case, folder: Path, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _compare(text: str, size: str, plan: Plan, peers: list[str], matrix_rate: float) -> None:
+def compare(
+    text: str, size: str, plan: Plan, peers: list[str], matrix_rate: float
+) -> dict[str, Any]:
+    """Prints a table, and returns its measurements by row."""
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["DIFFNAT_CACHE"] = f"{scratch}/cache"  # the first start compiles everything
         case = processes.apart(_case, text, folder := Path(scratch), size)
@@ -164,14 +170,17 @@ def _compare(text: str, size: str, plan: Plan, peers: list[str], matrix_rate: fl
             *("Sampling (s)", "Ours is", "Peak (GB)", "Warm-up (s)"),
         )
         show("ours", ours)
+        found = {"ours": ours}
         for name in peers:
-            show(f"diffusers, {name}", processes.peer(**case.job, **vars(plan), setup=PEERS[name]))
+            found[name] = processes.peer(**case.job, **vars(plan), setup=PEERS[name])
+            show(f"diffusers, {name}", found[name])
         print(
             f"\nWe wait for data {ours['waiting']:.2%} of the time. Our second start reaches its "
             f"first step in {ours['restart']:.1f} s, and peaks at "
             f"{ours['restart_memory'] / 1e9:.1f} GB.",
             flush=True,
         )
+    return found
 
 
 def main() -> None:
@@ -182,7 +191,7 @@ def main() -> None:
     parser.add_argument("--base", choices=["small", "v1"], help="default: v1 on an accelerator")
     arguments = parser.parse_args()
     os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
-    devices, accelerated, matrix_rate = processes.apart(_machine)
+    devices, accelerated, matrix_rate = processes.apart(machine)
     plan = Plan(30, arguments.rounds, 50) if accelerated else Plan(2, arguments.rounds, 5)
     print(
         f"{devices}; matrix products at {matrix_rate / 1e12:.3g} TFLOP/s; "
@@ -190,7 +199,7 @@ def main() -> None:
     )
     size = arguments.base or ("v1" if accelerated else "small")
     for text in arguments.cases or (_ACCELERATOR_CASES if accelerated else _CPU_CASES):
-        _compare(text, size, plan, arguments.peers, matrix_rate)
+        compare(text, size, plan, arguments.peers, matrix_rate)
 
 
 if __name__ == "__main__":

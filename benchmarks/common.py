@@ -7,16 +7,20 @@ from typing import Any
 
 import jax
 import numpy as np
-from diffnat_jax.configs import base
 
-from diffnat_jax import build, config, parallel
-from diffnat_jax.data.batches import Batch
+from diffnat_jax import parallel
+from diffnat_jax.build import recipes, runs
+from diffnat_jax.data.batches import training_batches
+from diffnat_jax.data.dataset import Dataset, Fields
+from diffnat_jax.training.experiment import Experiment
+from diffnat_jax.training.step import Requests
 
 
-def experiment(recipe: str | None, overrides: Mapping[str, Any]) -> build.Experiment:
-    values = config.read_recipe(recipe) if recipe else base.get_config()
-    config.override(values, {key: str(value) for key, value in overrides.items()})
-    return build.experiment(values)
+def experiment(recipe: str | None, overrides: Mapping[str, Any]) -> Experiment:
+    """Without a recipe, over the base config."""
+    return runs.to_train(
+        recipes.recipe(recipe, overrides) if recipe else recipes.overridden({}, overrides)
+    )
 
 
 def random_like(shapes: Any) -> Any:
@@ -36,23 +40,32 @@ def medians(calls: Sequence[Callable[[], Any]], rounds: int) -> list[float]:
     return [statistics.median(record[1:]) for record in times]
 
 
-def step_arguments(built: build.Experiment) -> tuple[Any, Any, Any]:
+def step_arguments(built: Experiment) -> tuple[Any, Any, Any]:
     """For the trainer's step: random weights and a random batch."""
-    trainer, task = built.trainer(), built.task
-    state = trainer.initial_state(random_like(task.param_shapes()))
-    carry, frozen = parallel.replicate(((state, trainer.window.empty()), task.load_frozen()))
-    pixels = np.random.default_rng(0).integers(0, 256, (built.batch_size, *task.size, 3), np.uint8)
-    index = np.arange(built.batch_size, dtype=np.int32).reshape(-1, trainer.parts).T.ravel()
-    inputs = parallel.shard(Batch(pixels, index)), parallel.on_each_device(np.float32(0))
-    return carry, frozen, inputs
+    trainer, objective, task = built.trainer(), built.objective, built.task
+    shape = objective.batch_size, *task.image_shape
+    noise = Dataset(Fields(np.random.default_rng(0).integers(0, 256, shape, np.uint8)), "")
+    dataset, constants = objective.prepare(
+        task.load_frozen(), objective.load_terms(), [noise] * len(objective.streams)
+    )
+    batch = next(training_batches(dataset, objective.batch_size, 0, 0))
+    carry = (
+        trainer.initial_state(random_like(task.param_shapes)),
+        parallel.replicate(trainer.no_means()),
+    )
+    return (
+        carry,
+        parallel.replicate(trainer.arguments(constants)),
+        (batch, parallel.on_each_device(Requests())),
+    )
 
 
-def training_step(built: build.Experiment) -> Callable[[], Any]:
-    trainer, (carry, frozen, inputs) = built.trainer(), step_arguments(built)
+def training_step(built: Experiment) -> Callable[[], Any]:
+    trainer, (carry, arguments, inputs) = built.trainer(), step_arguments(built)
 
     def step() -> Any:
         nonlocal carry
-        carry, _ = trainer.step(carry, frozen, inputs)
+        carry, _ = trainer.step(carry, arguments, inputs)
         return carry
 
     return step

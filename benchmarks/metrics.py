@@ -28,7 +28,7 @@ from diffnat_jax.data.sources import open_source
 from diffnat_jax.evaluation import image_sets
 from diffnat_jax.evaluation.extractors import Options
 from diffnat_jax.evaluation.scoring import Scorer
-from diffnat_jax.models.published import Published
+from diffnat_jax.weights.published import Published
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

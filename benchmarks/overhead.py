@@ -12,8 +12,9 @@ import flax.linen as nn
 from jax import Array
 
 from benchmarks.common import experiment, medians, print_header, print_row, training_step
-from diffnat_jax import build, parallel
-from diffnat_jax.models.unet import UNet
+from diffnat_jax import parallel
+from diffnat_jax.networks.network import Network
+from diffnat_jax.training.experiment import Experiment
 
 KC = {"kc.weight": 2e-4}
 # Name: (recipe, the addition, the overrides that fit two CPU cores)
@@ -26,17 +27,15 @@ CASES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
 }
 
 
-class Gain(UNet):
+class Gain(Network):
     @nn.compact
     def __call__(self, x: Array, *_: Any, **__: Any) -> Array:
-        return x[..., : self.architecture.out_channels] * self.param(
-            "gain", nn.initializers.ones, (1,)
-        )
+        return x * self.param("gain", nn.initializers.ones, (1,))
 
 
-def without_network(built: build.Experiment) -> build.Experiment:
-    task = dataclasses.replace(built.task, network=Gain(built.task.network.architecture))
-    return dataclasses.replace(built, task=task)
+def without_network(built: Experiment) -> Experiment:
+    task = dataclasses.replace(built.task, network=Gain())
+    return dataclasses.replace(built, objective=dataclasses.replace(built.objective, task=task))
 
 
 def main() -> None:
@@ -57,7 +56,7 @@ def main() -> None:
         if pair[0].task.codec.factor == 1 and name != "muon":
             less, more = medians([training_step(without_network(built)) for built in pair], 20)
             alone = f"{(more - less) / base:+.2%}"
-        batch = f"{pair[0].batch_size} × {pair[0].task.size[0]}²"
+        batch = f"{pair[0].objective.batch_size} × {pair[0].task.size[0]}²"
         print_row(name, recipe, batch, base, f"{added / base - 1:+.1%}", alone)
 
 

@@ -9,10 +9,24 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
 
+import jax
+
+from diffnat_jax import parallel
+
 
 def apart(function: Any, *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def started(function: Any, *arguments: Any) -> Any:
+    parallel.start()
+    return function(*arguments)
+
+
+def devices(batch_size: int) -> tuple[str, str, int]:
+    """Their description, their platform, and the next batch size that divides over them."""
+    return parallel.start(), jax.default_backend(), parallel.round_up_to_devices(batch_size)
 
 
 def run(module: str, *arguments: object) -> dict[str, Any]:

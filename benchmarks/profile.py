@@ -36,7 +36,7 @@ def main() -> None:
     carry, *rest = step_arguments(built)
 
     start = time.perf_counter()
-    lowered = jax.jit(built.trainer().step, donate_argnums=0).lower(carry, *rest)
+    lowered = built.trainer().lower()
     traced = time.perf_counter()
     step = lowered.compile()
     print(f"Tracing and lowering {traced - start:.1f} s; compiling or reading the cache", end=" ")

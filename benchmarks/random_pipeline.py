@@ -9,8 +9,9 @@ import numpy as np
 import tokenizers
 
 from diffnat_jax import files
-from diffnat_jax.models import autoencoder, diffusers_unet, weights
-from diffnat_jax.models.unet import UNet
+from diffnat_jax.diffusers_io import pipelines
+from diffnat_jax.pretrained import text_encoder
+from diffnat_jax.weights import torch_layout
 
 
 class Sizes(NamedTuple):
@@ -98,21 +99,6 @@ def write_vocabulary(folder: Path) -> None:
     files.write_json(folder / "tokenizer_config.json", settings)
 
 
-def _text_shapes(config: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-    width, hidden = config["hidden_size"], config["intermediate_size"]
-    layer: dict[str, Any] = {f"self_attn.{x}_proj": (width, width) for x in ("q", "k", "v", "out")}
-    layer |= {"mlp.fc1": (hidden, width), "mlp.fc2": (width, hidden)}
-    layer |= {"layer_norm1": (width,), "layer_norm2": (width,)}
-    numbers = range(config["num_hidden_layers"])
-    layers = {f"encoder.layers.{n}.{name}": x for n in numbers for name, x in layer.items()}
-    layers["final_layer_norm"] = (width,)
-    shapes = {f"{name}.weight": x for name, x in layers.items()}
-    shapes |= {f"{name}.bias": x[:1] for name, x in layers.items()}
-    shapes["embeddings.position_embedding.weight"] = 77, width
-    shapes["embeddings.token_embedding.weight"] = len(VOCABULARY), width
-    return {f"text_model.{name}": shape for name, shape in shapes.items()}
-
-
 def _random_file(shapes: dict[str, tuple[int, ...]]) -> bytes:
     """Scaled so that activations neither vanish nor overflow."""
     random = np.random.default_rng(0)
@@ -123,10 +109,12 @@ def _random_file(shapes: dict[str, tuple[int, ...]]) -> bytes:
             return 0.2 * values + name.endswith("weight")
         return values * (2 / math.prod(shape[1:]) ** 0.5)
 
-    return weights.to_safetensors({name: tensor(name, shape) for name, shape in shapes.items()})
+    return torch_layout.to_safetensors(
+        {name: tensor(name, shape) for name, shape in shapes.items()}
+    )
 
 
-def write_without_image_weights(folder: Path, size: str) -> Path:
+def write_configs(folder: Path, size: str) -> Path:
     """Enough to build and lower a step."""
     sizes = SIZES[size]
     configs = {
@@ -139,19 +127,16 @@ def write_without_image_weights(folder: Path, size: str) -> Path:
     for name, config in configs.items():
         files.write_json(folder / name, config)
     write_vocabulary(folder / "tokenizer")
-    files.write_bytes(
-        folder / "text_encoder/model.safetensors", _random_file(_text_shapes(sizes.text))
-    )
     return folder
 
 
 def write(folder: Path, size: str) -> Path:
-    write_without_image_weights(folder, size)
-    networks: dict[str, Any] = {
-        "unet": UNet(diffusers_unet.from_text_config(SIZES[size].unet, size)),
-        "vae": autoencoder.Autoencoder(autoencoder.read_design(str(folder), "vae/")),
+    task = pipelines.read_task(str(write_configs(folder, size)))
+    shapes = {
+        "text_encoder/model.safetensors": text_encoder.tensor_shapes(SIZES[size].text | TEXT_IDS),
+        "unet/diffusion_pytorch_model.safetensors": torch_layout.torch_shapes(task.param_shapes),
+        "vae/diffusion_pytorch_model.safetensors": torch_layout.torch_shapes(task.codec.shapes()),
     }
-    for name, network in networks.items():
-        content = _random_file(weights.torch_shapes(network.param_shapes()))
-        files.write_bytes(folder / name / diffusers_unet.WEIGHTS_FILE, content)
+    for name, tensors in shapes.items():
+        files.write_bytes(folder / name, _random_file(tensors))
     return folder

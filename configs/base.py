@@ -1,10 +1,12 @@
 """Every config key, with its default. Override any of them with --config.KEY=VALUE."""
 
-import dataclasses
-
 from ml_collections import ConfigDict, config_dict
 
-from diffnat_jax.diffusion import PROCESSES
+from diffnat_jax import extensions
+
+
+def _of_any_type(default: object) -> config_dict.FieldReference:
+    return config_dict.FieldReference(default, field_type=object)
 
 
 def get_config() -> ConfigDict:
@@ -12,26 +14,39 @@ def get_config() -> ConfigDict:
     config.seed = 0
 
     config.data = data = ConfigDict()
-    data.source = ""  # a folder, a zip, a Parquet file, tfds:NAME[:SPLIT] or hf:NAME[:SPLIT]
-    data.eval_source = ""  # what eval.py compares with; data.source if empty
-    data.resolution = 64  # images are cropped to their central square, then resized
+    # A folder, a zip, a Parquet file, tfds:NAME[:SPLIT], hf:NAME[:SPLIT], or in Python an array.
+    data.source = _of_any_type("")
+    data.eval_source = _of_any_type("")  # what eval.py compares with; data.source if empty
+    data.resolution = _of_any_type(64)  # a side, or (height, width); images are cropped to fit
+    data.channels = 3  # or 1, for grey
     data.flip = True
 
-    config.model = model = ConfigDict()
+    # A network of your own has its keys under network.NAME: see docs/extending.md.
+    config.network = ConfigDict(extensions.sections("network"))
+    config.network.name = "unet"
+
+    config.model = model = ConfigDict()  # the UNet
     model.style = "ddpm"  # or "adm": scale-shift conditioning, and residual blocks that resample
     model.width = 128
     model.multipliers = (1, 2, 2, 2)  # of the width, for each level; each halves the image
     model.blocks = 2  # for each level
-    model.attention_at = (16,)  # the sides of the feature maps that get attention
+    model.attention_at = (16,)  # the shorter sides of the feature maps that get attention
     model.head_width = 0  # 0 is one head
     model.groups = config_dict.placeholder(int)  # of GroupNorm; 32, or fewer in a narrow model
     model.dropout = 0.1
     model.init_from = ""  # a run, diffusers folder or hub name to fine-tune
+    model.adapt = False  # lets it relearn another size, codec or process that you set
+    model.details = details = ConfigDict()  # left unset, they follow model.style
+    details.epsilon = config_dict.placeholder(float)  # of GroupNorm
+    details.scale_shift = config_dict.placeholder(bool)  # the time scales and shifts a norm
+    details.resnet_resampling = config_dict.placeholder(bool)  # residual blocks change the size
+    details.middle_attention = config_dict.placeholder(bool)
+    details.downsample_padding = config_dict.placeholder(int)  # at the top and the left
+    details.cos_first = config_dict.placeholder(bool)  # in the time's embedding
+    details.frequency_shift = config_dict.placeholder(float)  # of that embedding
 
     # Each process has its own keys, such as process.isotropic.prediction: see docs/processes.md.
-    config.process = ConfigDict(
-        {name: dataclasses.asdict(kind()) for name, kind in PROCESSES.items()}
-    )
+    config.process = ConfigDict(extensions.sections("process"))
     config.process.name = "flow"
 
     config.kc = kc = ConfigDict()
@@ -43,6 +58,8 @@ def get_config() -> ConfigDict:
     lpips.weight = 0.0
     lpips.fade = True
     lpips.network = "vgg"  # or "alex"
+
+    config.terms = ConfigDict(extensions.sections("terms"))  # your own, such as terms.NAME.weight
 
     config.sr = sr = ConfigDict()  # super-resolution
     sr.scale = 1  # 2, 4 or 8; 1 is unconditional generation
@@ -61,7 +78,7 @@ def get_config() -> ConfigDict:
     subject.template = "a {}"  # {} is the identifier and class word, or the class word alone
     subject.prior_weight = 1.0  # of the loss on class images; 0 trains without them
     subject.class_images = 200  # how many the base model draws
-    subject.class_source = ""  # your own class images, instead
+    subject.class_source = _of_any_type("")  # your own class images, instead
     subject.lora_rank = 4
 
     config.optimizer = optimizer = ConfigDict()
@@ -82,7 +99,7 @@ def get_config() -> ConfigDict:
     train.dtype = "auto"  # bfloat16 on an accelerator, float32 on a CPU
     train.log_every = 100
     train.preview_every = 2_000  # 0 turns the sample grids off
-    train.checkpoint_every = 10_000
+    train.checkpoint_every = 10_000  # the clock also keeps one that is at most ten minutes old
     train.keep_checkpoints = 0  # the newest that many; 0 keeps all
 
     config.sample = ConfigDict()  # left unset, these are the process's or the task's own

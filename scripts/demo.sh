@@ -7,20 +7,13 @@ demo() {
     "$python" eval.py --workdir=runs/demo --metrics=kurtosis_spread
 }
 
-ask() {
-  "$python" -c "from diffnat_jax import parallel; print(parallel.$1() or '')" 2>/dev/null
-}
-
-if [ -z "$(ask installed_accelerator)" ] || [ "$JAX_PLATFORMS" = cpu ]; then
+found=$("$python" -c "from diffnat_jax import parallel; print(parallel.installed_accelerator() or '')")
+if [ -z "$found" ] || [ "$JAX_PLATFORMS" = cpu ]; then
   demo
   exit
 fi
 
-package=$(ask idle_accelerator)
-if [ -n "$package" ]; then
-  echo "Installing $package for this machine's accelerator"
-  "$python" -m pip install --quiet "$package"
-fi
+sh "$(dirname "$0")/install_accelerator.sh" "$python"
 
 # One card, so that the batch divides, and only the memory that it needs, so that it may be shared.
 cards=${CUDA_VISIBLE_DEVICES:-0}

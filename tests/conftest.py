@@ -13,15 +13,20 @@ pytest.register_assert_rewrite("tests.helpers")
 
 def pytest_addoption(parser):
     parser.addoption("--parity", action="store_true", help="allow PyTorch and the model hub")
+    parser.addoption("--compile", action="store_true", help="with JAX's CUDA plugin installed")
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "parity" and not config.getoption("parity")) or None
+    name = collection_path.name
+    return (name in ("parity", "compile") and not config.getoption(name)) or None
 
 
 def pytest_configure(config):
     if not config.getoption("parity"):
         os.environ["HF_HUB_OFFLINE"] = "1"
+    if config.getoption("compile"):
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    elif not config.getoption("parity"):
         os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # these tests mostly compile
     if not hasattr(config, "workerinput"):
         # Workers and subprocesses inherit one fresh cache, and so compile each program once.

@@ -13,8 +13,11 @@ import pytest
 import skimage.data
 from PIL import Image
 
-from diffnat_jax import build, cli, config
-from diffnat_jax.runs import Run
+from diffnat_jax import cli
+from diffnat_jax.build import recipes, runs
+from diffnat_jax.data.batches import Batch
+from diffnat_jax.data.dataset import Dataset, Fields
+from diffnat_jax.objective.weights import Frozen, Weights
 from diffnat_jax.training import checkpoints
 
 ROOT = Path(__file__).parents[1]
@@ -52,9 +55,25 @@ def read_images(folder):
 
 
 def experiment(settings=None, recipe=TINY):
-    values = config.read_recipe(str(recipe))
-    config.override(values, {key: str(value) for key, value in (settings or {}).items()})
-    return build.experiment(values)
+    return runs.to_train(recipes.recipe(recipe, settings))
+
+
+def unfrozen(params):
+    return Weights(params, Frozen({}, {}, {}))
+
+
+def prepared(objective, *pixels):
+    """A function from rows and their places to a batch, and the constants. One array a stream."""
+    datasets = [Dataset(Fields(own), "") for own in pixels]
+    dataset, constants = objective.prepare(
+        objective.task.load_frozen(), objective.load_terms(), datasets
+    )
+
+    def batch(rows, index=None):
+        fields = jax.tree.map(lambda field: field[rows], dataset.fields)
+        return Batch(fields, np.asarray(rows if index is None else index, np.int32))
+
+    return batch, constants
 
 
 def random_params(shapes, seed=0, scale=0.1):
@@ -136,7 +155,7 @@ def saved_steps(workdir):
 
 
 def state(workdir, step=None):
-    opened = Run.open(workdir)
+    opened = runs.open_run(workdir)
     step, trainer = step or opened.steps()[-1], opened.experiment.trainer()
     return jax.device_get(checkpoints.read_state(opened.directory, step, trainer))
 

@@ -7,8 +7,8 @@ import scipy.stats
 from benchmarks.common import experiment
 from benchmarks.study import __main__ as study
 from benchmarks.study import laboratory, questions, report
-from diffnat_jax import runs
 from diffnat_jax.evaluation.metrics import METRICS, Metric
+from diffnat_jax.training import session
 
 
 @pytest.mark.parametrize("size", questions.SIZES.values(), ids=questions.SIZES)
@@ -16,7 +16,8 @@ def test_every_arm_is_a_valid_experiment(size):
     for comparison in questions.comparisons(size):
         assert len({repr(dataclasses.replace(a, name="")) for a in comparison.arms}) > 1
         for arm in comparison.arms:
-            assert arm.sampler in experiment(None, arm.training.settings).task.process.samplers
+            offline = {**arm.training.settings, "model.init_from": ""}
+            assert arm.sampler in experiment(None, offline).task.process.samplers
 
 
 def test_the_interval_is_that_of_a_paired_t_test():
@@ -46,6 +47,6 @@ def test_the_command_reports_on_held_out_images_and_resumes(photos, tmp_path, mo
     assert sorted(x.name for split in splits for x in split.iterdir()) == sorted(
         x.name for x in photos.iterdir()
     )
-    monkeypatch.setattr(runs, "train", None)
+    monkeypatch.setattr(session, "train", None)
     study.main(command)
     assert capsys.readouterr().out == first

@@ -9,15 +9,19 @@ import filelock
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import experiment
+import diffnat_jax
 from benchmarks.study.design import Arm, Training
-from diffnat_jax import evaluate, files, runs
+from diffnat_jax import files
+from diffnat_jax.build import recipes, runs
 from diffnat_jax.data import images
 from diffnat_jax.data.cache import load_dataset
 from diffnat_jax.data.sources import open_source
 from diffnat_jax.data.strokes import stroke_painting
 from diffnat_jax.evaluation import image_sets, scoring
 from diffnat_jax.evaluation.extractors import Options
+from diffnat_jax.evaluation.runs import Request
+from diffnat_jax.reports import scorecards
+from diffnat_jax.training.experiment import Run
 
 METRICS = {
     "choose": ("fd_dinov2", "kid_dinov2", "kurtosis_spread"),
@@ -36,14 +40,14 @@ class Laboratory:
         with filelock.FileLock(done.with_suffix(".lock")):
             if done.exists():
                 return
-            dataset = load_dataset(open_source(source), _SIDE)
-            order = np.random.RandomState(0).permutation(len(dataset.pixels))
+            dataset = load_dataset(open_source(source), (_SIDE, _SIDE, 3))
+            order = np.random.RandomState(0).permutation(len(dataset))
             choose, report, train = np.split(order, [len(order) // 5, 2 * (len(order) // 5)])
             parts = {"choose": choose, "report": report, "train": train, "few": train[:_FEW]}
             for name, rows in parts.items():
                 paths = [self._images(data, name) / f"{row:06d}.png" for row in rows]
-                images.save_all(paths, dataset.pixels[rows])
-            files.write_json(done, {"content": dataset.content})
+                images.save_all(paths, dataset.fields.pixels[rows])
+            files.write_json(done, {"content": dataset.digest})
 
     def _images(self, data: str, split: str) -> Path:
         few = data.startswith("few_") and split == "train"
@@ -52,21 +56,20 @@ class Laboratory:
     def run_path(self, training: Training, seed: int) -> Path:
         return self.folder / "runs" / training.key / f"seed{seed}"
 
-    def trained(self, training: Training, seed: int) -> runs.Run:
+    def trained(self, training: Training, seed: int) -> Run:
         path = self.run_path(training, seed)
         settings = {**training.settings, "seed": seed, "train.preview_every": 0}
         settings["data.source"] = self._images(training.data, "train")
         if training.start:
             settings["model.init_from"] = self.trained(training.start, seed).directory
-        built = experiment(None, settings)
         with filelock.FileLock(path.with_suffix(".lock")):
-            if not (path / "checkpoints" / str(built.timetable.steps)).exists():
-                runs.train(built, path)
-        return runs.Run.open(path)
+            if not (path / "checkpoints" / str(settings["train.steps"])).exists():
+                diffnat_jax.train(recipes.overridden({}, settings), path)
+        return runs.open_run(path)
 
-    def request(self, arm: Arm, split: str) -> evaluate.Request:
+    def request(self, arm: Arm, split: str) -> Request:
         reference = str(self._images(arm.training.data, split))
-        return evaluate.Request(arm.num, METRICS[split], reference, arm.sampler, arm.steps)
+        return Request(arm.num, METRICS[split], reference, arm.sampler, arm.steps)
 
     def record_path(self, arm: Arm, seed: int, split: str) -> Path:
         how = f"{split}-{arm.sampler}-{arm.steps}-{arm.num}{'-sdedit' * arm.sdedit}"
@@ -92,24 +95,26 @@ class Laboratory:
             files.write_json(path, values)
 
 
-def sampled(run: runs.Run, request: evaluate.Request) -> tuple[dict[str, float], Any]:
-    [result] = evaluate.evaluate(run, run.steps()[-1:], request)
+def sampled(run: Run, request: Request) -> tuple[dict[str, float], Any]:
+    [result] = scorecards.recorded(run, run.steps()[-1:], request)
     return result.scores.values, result.samples.shown
 
 
-def _edited(run: runs.Run, request: evaluate.Request) -> tuple[dict[str, float], Any]:
+def _edited(run: Run, request: Request) -> tuple[dict[str, float], Any]:
     assert request.reference and request.num and request.metrics
-    model = run.model(run.params())
-    dataset = load_dataset(open_source(request.reference), model.task.size[0])
+    model = run.model()
+    dataset = load_dataset(open_source(request.reference), model.task.image_shape)
     # The guides' own photos are kept out of the reference.
     photos, others = np.split(
-        np.asarray(dataset.pixels), [min(request.num, len(dataset.pixels) // 2)]
+        np.asarray(dataset.fields.pixels), [min(request.num, len(dataset) // 2)]
     )
     guides = np.stack(
         [np.asarray(stroke_painting(Image.fromarray(x), _STROKE_COLOURS)) for x in photos]
     )
     sampling = model.sampling(sampler=request.sampler, steps=request.steps)
-    made = np.stack(list(model.generate(sampling, np.arange(len(guides)), _STRENGTH, guide=guides)))
+    made = np.stack(
+        list(model.generate(sampling, np.arange(len(guides)), start=guides, strength=_STRENGTH))
+    )
     scorer = scoring.Scorer([*request.metrics, "psnr"], Options())
     features = scorer.features(image_sets.from_pixels("Edits", made, guides), show=True)
     reference = scorer.reference_features(image_sets.from_pixels("Reference", others))

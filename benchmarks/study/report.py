@@ -5,9 +5,10 @@ import scipy.stats
 
 from benchmarks.common import print_header, print_row
 from benchmarks.study.design import SEEDS, Comparison
-from benchmarks.study.laboratory import Laboratory, sampled
-from diffnat_jax import evaluate, files
+from benchmarks.study.laboratory import Laboratory
+from diffnat_jax import files
 from diffnat_jax.data import images
+from diffnat_jax.reports import comparison as pages
 
 _SHOWN = 12
 _COLUMNS = {
@@ -52,17 +53,14 @@ def _write_pictures(laboratory: Laboratory, comparison: Comparison) -> None:
 
 def _write_page(laboratory: Laboratory, comparison: Comparison) -> None:
     """What `diffnat compare` makes of the runs."""
-    page, paths = laboratory.folder / f"{comparison.name}.html", {}
+    page, entrants = laboratory.folder / f"{comparison.name}.html", []
     if page.exists() or comparison.split != "report" or comparison.arms[0].sdedit:
         return
     for arm in comparison.arms:
         for seed in SEEDS["report"]:
-            # Each run is shown as it was last evaluated. The features are in the cache.
-            run = laboratory.trained(arm.training, seed)
-            sampled(run, laboratory.request(arm, "report"))
-            paths[f"{arm.name}, seed {seed}"] = str(run.directory)
-    html = evaluate.compare(list(paths.values()), evaluate.Request(), list(paths))
-    files.write_bytes(page, html.encode())
+            run, request = laboratory.trained(arm.training, seed), laboratory.request(arm, "report")
+            entrants.append(pages.entrant(f"{arm.name}, seed {seed}", run, request))
+    files.write_bytes(page, pages.page(entrants).encode())
 
 
 def publish(laboratory: Laboratory, comparison: Comparison, page: bool) -> None:

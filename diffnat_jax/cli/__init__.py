@@ -9,8 +9,10 @@ import logging
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from diffnat_jax import __version__
 from diffnat_jax.cli import generate, illustrate, measure, train
 from diffnat_jax.errors import UserError, first_line
 
@@ -18,8 +20,14 @@ from diffnat_jax.errors import UserError, first_line
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("diffnat", description="Train and evaluate diffusion models.")
     parser.set_defaults(
-        overrides=None, distributed=False, coordinator=None, num_hosts=None, host_index=None
+        overrides=None,
+        imports=(),
+        distributed=False,
+        coordinator=None,
+        num_hosts=None,
+        host_index=None,
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
     for module in (train, measure, generate, illustrate):
         module.add_commands(commands)
@@ -56,6 +64,10 @@ def _run(arguments: argparse.Namespace) -> None:
     log.setLevel(logging.INFO if parallel.is_main_host() else logging.ERROR)
     log.info("Devices: %s", devices)
     _hide_failed_writes()
+    for file in arguments.imports:
+        from diffnat_jax import extensions
+
+        extensions.run_file(Path(file).expanduser())
     arguments.run(arguments)
 
 
@@ -66,7 +78,7 @@ def _explain(error: Exception, command: str) -> str | None:
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError) and error.errno:
-        advice = " Make room and run the same command again." * (error.errno == errno.ENOSPC)
+        advice = " Make room and run the same command again." if error.errno == errno.ENOSPC else ""
         return f"{error}.{advice}"
     if (
         isinstance(error, MemoryError)
@@ -75,11 +87,7 @@ def _explain(error: Exception, command: str) -> str | None:
     ):
         advice = "Lower --batch-size."
         if command == "train":
-            advice = (
-                "Raise --config.train.accumulate or set --config.train.remat=true, which change "
-                "no result; or lower train.batch_size, data.resolution or model.width. On a "
-                "GPU, XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX use more than three quarters."
-            )
+            advice = f"{train.MEMORY_ADVICE} --dry-run tells what a setting needs."
         return f"The device ran out of memory ({first_line(error)})\n{advice}"
     if cluster.is_lost_contact(error):
         return f"Another host has stopped, or is out of reach ({first_line(error)})"

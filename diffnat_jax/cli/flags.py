@@ -23,9 +23,21 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def size(text: str) -> tuple[int, int]:
+    height, _, width = text.partition(",")
+    return positive(height), positive(width or height)
+
+
+def add_imports(parser: argparse.ArgumentParser) -> None:
+    about = "a Python file that registers your own network, process or loss term"
+    options: dict[str, Any] = {"dest": "imports", "action": "append", "default": []}
+    parser.add_argument("--import", metavar="FILE", help=about, **options)
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--step", type=positive, help="a run's checkpoint (default: the last)")
+    add_imports(parser)
 
 
 def add_output(parser: argparse.ArgumentParser, metavar: str, required: bool = True) -> None:

@@ -44,7 +44,8 @@ def sample(arguments: argparse.Namespace) -> None:
     """Write samples as DIR/000000.png, DIR/000001.png, ..."""
     import numpy as np
 
-    from diffnat_jax import files, runs
+    from diffnat_jax import files
+    from diffnat_jax.build import runs
     from diffnat_jax.data import images
 
     names = [f"{index:06d}.png" for index in range(arguments.num)]
@@ -57,8 +58,9 @@ def sample(arguments: argparse.Namespace) -> None:
 
 def upscale(arguments: argparse.Namespace) -> None:
     """Enlarge photos of any size with a super-resolution run."""
-    from diffnat_jax import editing, runs
+    from diffnat_jax.build import runs
     from diffnat_jax.data.sources import open_source
+    from diffnat_jax.inference import editing
 
     source, out = open_source(arguments.images), editing.Output(arguments.out, arguments.overwrite)
     model = runs.load(arguments.model, arguments.step)
@@ -68,13 +70,15 @@ def upscale(arguments: argparse.Namespace) -> None:
 
 def sdedit(arguments: argparse.Namespace) -> None:
     """Turn stroke paintings into images. The score psnr is their faithfulness to the guides."""
-    from diffnat_jax import editing, runs
+    from diffnat_jax.build import runs
     from diffnat_jax.data.sources import open_source
+    from diffnat_jax.evaluation import sdedit
+    from diffnat_jax.inference import editing
 
     guides = open_source(arguments.guides)
     reference = open_source(arguments.reference) if arguments.reference else None
     model = runs.load(arguments.model, arguments.step)
-    scores = editing.sdedit(
+    scores = sdedit.sdedit(
         model,
         guides,
         editing.Output(arguments.out, arguments.overwrite),
@@ -92,9 +96,10 @@ def sdedit(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     """Write a run's weights as diffusers loads them."""
-    from diffnat_jax import files, runs
+    from diffnat_jax import files
+    from diffnat_jax.build import runs
+    from diffnat_jax.diffusers_io import export
 
-    model = runs.load(arguments.model, arguments.step)
-    contents = model.task.exported(model.weights.params)
+    contents = export.contents(runs.load(arguments.model, arguments.step))
     out = files.write_folder(arguments.out, contents, arguments.overwrite)
     print(f"Wrote {out}", file=sys.stderr)

@@ -13,11 +13,13 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--processes", type=flags.names, default=["isotropic", "edge"], metavar="a,b"
     )
-    parser.add_argument("--resolution", type=flags.positive, default=128)
+    parser.add_argument("--resolution", type=flags.size, default=(128, 128), metavar="N|H,W")
+    flags.add_imports(parser)
     flags.add_output(parser, "PLOT.png")
 
     parser = flags.command(commands, backward)
     parser.add_argument("models", metavar="MODEL", nargs="+", help=flags.MODEL_HELP)
+    flags.add_imports(parser)
     flags.add_output(parser, "PLOT.png")
     flags.add_sampling(parser)
     flags.add_prompt(parser)
@@ -26,7 +28,7 @@ def add_commands(commands: Any) -> None:
 def forward(arguments: argparse.Namespace) -> None:
     """Draw how processes corrupt an image, with their noise maps."""
     from diffnat_jax import files
-    from diffnat_jax.evaluation import trajectories
+    from diffnat_jax.reports import trajectories
 
     out = files.claim_file(arguments.out, arguments.overwrite, ".png")
     files.write_bytes(
@@ -37,8 +39,9 @@ def forward(arguments: argparse.Namespace) -> None:
 
 def backward(arguments: argparse.Namespace) -> None:
     """Draw models' clean-image estimates during sampling, and their signal-to-noise ratio."""
-    from diffnat_jax import files, runs
-    from diffnat_jax.evaluation import trajectories
+    from diffnat_jax import files
+    from diffnat_jax.build import runs
+    from diffnat_jax.reports import trajectories
 
     out = files.claim_file(arguments.out, arguments.overwrite, ".png")
     models = dict(

@@ -21,6 +21,7 @@ def _add_request(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--num", type=flags.positive, help="samples (default: the run's eval.num)")
     flags.add_metrics(parser, "default: the task's")
     parser.add_argument("--reference", metavar="SOURCE", help="default: the run's own data")
+    flags.add_imports(parser)
     flags.add_sampling(parser)
     _add_pair_options(parser)
     text = flags.add_guidance(parser)
@@ -32,7 +33,7 @@ def _add_request(parser: argparse.ArgumentParser) -> None:
 
 def _add_resolution(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--resolution", type=flags.positive, help="crop and resize all images first"
+        "--resolution", type=flags.size, metavar="N|H,W", help="crop and resize all images first"
     )
 
 
@@ -68,19 +69,21 @@ def add_commands(commands: Any) -> None:
 
 
 def _request(arguments: argparse.Namespace) -> Any:
-    from diffnat_jax.evaluate import Request
+    from diffnat_jax.evaluation.runs import Request
 
     return Request(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Request)})
 
 
 def eval_(arguments: argparse.Namespace) -> None:
     """Score a run's samples against its data."""
-    from diffnat_jax import evaluate, parallel, runs
+    from diffnat_jax import parallel
+    from diffnat_jax.build import runs
+    from diffnat_jax.reports import scorecards
 
-    run = runs.Run.open(arguments.workdir)
+    run = runs.open_run(arguments.workdir)
     steps = {None: run.steps()[-1:], "all": run.steps()}.get(arguments.step, [arguments.step])
     results, rows = [], {}
-    for last in evaluate.evaluate(run, steps, _request(arguments)):
+    for last in scorecards.recorded(run, steps, _request(arguments)):
         results.append(last.as_json())
         rows[f"step {last.step}"] = last.scores.values
     if not parallel.is_main_host():
@@ -100,7 +103,7 @@ def score(arguments: argparse.Namespace) -> None:
     from diffnat_jax.evaluation import extractors, scoring
 
     prompts = (arguments.prompt,) if arguments.prompt else ()
-    scores = scoring.score_files(
+    scores = scoring.score_sources(
         open_source(arguments.images),
         open_source(arguments.reference) if arguments.reference else None,
         arguments.metrics,
@@ -115,7 +118,8 @@ def kurtosis(arguments: argparse.Namespace) -> None:
     """Measure and plot the sub-band kurtosis of sets of images."""
     from diffnat_jax import files
     from diffnat_jax.data.sources import open_source
-    from diffnat_jax.evaluation import plots, scoring
+    from diffnat_jax.evaluation import scoring
+    from diffnat_jax.reports import plots
 
     out = arguments.out and files.claim_file(arguments.out, arguments.overwrite, ".png")
     sets = scoring.kurtosis_of_files(list(map(open_source, arguments.images)), arguments.resolution)
@@ -134,10 +138,14 @@ def kurtosis(arguments: argparse.Namespace) -> None:
 
 def compare(arguments: argparse.Namespace) -> None:
     """Compare runs on one self-contained page, with a blind vote."""
-    from diffnat_jax import evaluate, files
+    from diffnat_jax import files
+    from diffnat_jax.build import runs
+    from diffnat_jax.reports import comparison
 
     out = files.claim_file(arguments.out, arguments.overwrite)
-    files.write_bytes(
-        out, evaluate.compare(arguments.runs, _request(arguments)).encode(errors="replace")
+    opened = zip(
+        files.short_names(arguments.runs), list(map(runs.open_run, arguments.runs)), strict=True
     )
+    entrants = [comparison.entrant(name, run, _request(arguments)) for name, run in opened]
+    files.write_bytes(out, comparison.page(entrants).encode(errors="replace"))
     print(f"Wrote {out}", file=sys.stderr)

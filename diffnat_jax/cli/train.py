@@ -1,21 +1,35 @@
 """`diffnat train`."""
 
 import argparse
+import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from diffnat_jax.cli import flags
+from diffnat_jax.cli import flags, output
+from diffnat_jax.errors import require
 
 _PREFIX = "--config."
+MEMORY_ADVICE = (
+    "Raise --config.train.accumulate or set --config.train.remat=true, which change no result; or "
+    "lower train.batch_size, data.resolution or model.width. On a GPU, "
+    "XLA_PYTHON_CLIENT_MEM_FRACTION=0.95 lets JAX use more than three quarters."
+)
 
 
 def add_commands(commands: Any) -> None:
     parser = flags.command(commands, train)
     parser.epilog = "--config.KEY=VALUE overrides any key of configs/base.py."
-    parser.add_argument("--config", required=True, help="a recipe's file, or a shipped one's name")
+    parser.add_argument(
+        "--config", help="a recipe's file or name (default: the run's own settings)"
+    )
     parser.add_argument("--workdir", metavar="DIR", help="default: runs/<recipe>")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="print what it will cost, and train nothing"
+    )
+    flags.add_json(parser)
+    flags.add_imports(parser)
     flags.add_hosts(parser)
 
 
@@ -34,16 +48,45 @@ def split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return others, overrides
 
 
-def train(arguments: argparse.Namespace) -> None:
-    """Train a model. Running the same command again resumes it."""
-    from diffnat_jax import build, config, runs
-    from diffnat_jax.training.loop import Interrupted
+def _print_plan(plan: Any) -> None:
+    limit = f" of the {plan.device_limit_gb:.1f} that JAX may use" if plan.device_limit_gb else ""
+    images = f"{plan.images_gb_per_1000:.3g} GB for every 1,000 images, which are not yet counted"
+    if plan.images_gb is not None:
+        images = f"{plan.images_gb:.3g} GB of decoded images"
+    print(f"Parameters       {plan.parameters:,}")
+    print(f"FLOPs a step     {plan.flops_per_step:.3g}")
+    print(f"Memory a device  {plan.device_memory_gb:.3g} GB{limit}")
+    print(f"Disk             {plan.checkpoints_gb:.3g} GB of checkpoints, and {images}")
+    if plan.device_limit_gb and plan.device_memory_gb > plan.device_limit_gb:
+        print(f"That does not fit. {MEMORY_ADVICE}")
 
-    recipe = config.complete(config.read_recipe(arguments.config))
-    config.override(recipe, arguments.overrides)
-    workdir = arguments.workdir or f"runs/{Path(arguments.config).stem}"
+
+def train(arguments: argparse.Namespace) -> None:
+    """Train a model. The same command again, or --workdir alone, resumes it."""
+    from diffnat_jax import parallel
+    from diffnat_jax.build import recipes, runs
+    from diffnat_jax.training import plan, session
+    from diffnat_jax.training.loop import Interrupted
+    from diffnat_jax.training.run_directory import RunDirectory
+
+    name, overrides = arguments.config, arguments.overrides
+    require(name or arguments.workdir, "Name a recipe with --config, or a run with --workdir.")
+    require(arguments.dry_run or not arguments.json, "--json is for --dry-run.")
+    directory = RunDirectory(arguments.workdir or f"runs/{Path(name).stem}")
+    require(
+        name or directory.exists(), f"{directory} has no run to resume. Start one with --config."
+    )
+    recipe = recipes.recipe(name, overrides) if name else runs.recipe_of(directory, overrides)
+    experiment = runs.to_train(recipe, directory)
+    if arguments.dry_run:
+        planned = plan.plan(experiment)
+        if parallel.is_main_host() and arguments.json:
+            output.print_json(dataclasses.asdict(planned))
+        elif parallel.is_main_host():
+            _print_plan(planned)
+        return
     try:
-        runs.train(build.experiment(recipe), workdir)
+        session.train(experiment, directory)
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         sys.exit(128 + stop.signal_number)

@@ -1,9 +1,9 @@
-"""A source decoded once into a file of squares, keyed by its content and mapped into memory."""
+"""A source decoded once into one file of pixels, keyed by its content and mapped into memory."""
 
-import dataclasses
 import functools
 import hashlib
 import json
+import math
 import os
 import shutil
 from collections.abc import Sequence
@@ -14,21 +14,16 @@ import filelock
 import fsspec
 import numpy as np
 from etils import epath
-from tqdm import tqdm
+from PIL import Image
 
-from diffnat_jax import files
+from diffnat_jax import files, progress
 from diffnat_jax.data import images
+from diffnat_jax.data.dataset import Dataset, Fields
 from diffnat_jax.data.source import Source, decoded, report
 from diffnat_jax.data.threads import map_in_threads
 from diffnat_jax.errors import require
 
 DECODING_VERSION = 1  # raise it when the same files give other pixels
-
-
-@dataclasses.dataclass(frozen=True)
-class Dataset:
-    pixels: np.ndarray  # uint8 [N, side, side, 3], read from disk on demand
-    content: str  # a digest of the source's files, wherever they lie
 
 
 def _stamps(paths: Sequence[epath.Path]) -> list[Any]:
@@ -73,41 +68,38 @@ def content_digest(source: Source) -> str:
     return files_digest(source.files, source.selection)
 
 
-def _decode_into(path: Path, source: Source, side: int) -> dict[str, Any]:
-    needed, free = source.count * side * side * 3, shutil.disk_usage(path.parent).free
+def _decode_into(path: Path, source: Source, shape: tuple[int, int, int]) -> dict[str, Any]:
+    height, width, channels = shape
+    needed, free = source.count * math.prod(shape), shutil.disk_usage(path.parent).free
     require(
         needed < free,
-        f"{source.name} at {side}² needs {needed / 1e9:.1f} GB in {path.parent}, which has "
-        f"{free / 1e9:.1f} GB free. Make room, or set DIFFNAT_CACHE to a folder on a larger disk.",
+        f"{source.name} at {width}×{height} needs {needed / 1e9:.1f} GB in {path.parent}, which "
+        f"has {free / 1e9:.1f} GB free. Make room, or set DIFFNAT_CACHE to a larger disk.",
     )
+
+    def prepare(image: Image.Image) -> np.ndarray:
+        return images.as_array(images.fitted(image, (height, width)), channels)
+
     unreadable: list[str] = []
-    entries = tqdm(source.entries(), "Decoding", source.count, unit="image", delay=2, leave=False)
+    entries = progress.counting("Decoding", source.count, source.entries())
     with path.open("wb") as stream:
-        for _, image in decoded(
-            entries, lambda image: images.square(image, side), unreadable, side
-        ):
-            stream.write(image.tobytes())
+        for _, pixels in decoded(entries, prepare, unreadable, max(height, width)):
+            stream.write(pixels.tobytes())
         os.fsync(stream)
     return {"count": source.count - len(unreadable), "unreadable": unreadable}
 
 
-def load_dataset(source: Source, side: int) -> Dataset:
+def load_dataset(source: Source, shape: tuple[int, int, int]) -> Dataset:
+    """With every image as (height, width, channels)."""
     content = content_digest(source)
-    stem = files.cache_dir("images") / f"{content}-{side}-v{DECODING_VERSION}"
+    stem = files.cache_dir("images") / f"{content}-{'x'.join(map(str, shape))}-v{DECODING_VERSION}"
     pixels, index = stem.with_suffix(".rgb"), stem.with_suffix(".json")
     with filelock.FileLock(stem.with_suffix(".lock")):
         # The index is written last, so an interrupted decoding starts again.
         if not (index.exists() and pixels.exists()):
             index.unlink(missing_ok=True)
-            files.write_json(index, _decode_into(pixels, source, side))
+            files.write_json(index, _decode_into(pixels, source, shape))
         summary = json.loads(index.read_text())
     report(source, summary["count"], summary["unreadable"])
-    return Dataset(
-        np.memmap(pixels, np.uint8, "r", shape=(summary["count"], side, side, 3)), content
-    )
-
-
-def evenly_spaced(total: int, most: int) -> np.ndarray:
-    """Up to `most` positions out of `total`, so that sorted classes are all represented."""
-    count = min(total, most)
-    return np.arange(count) * total // count
+    mapped = np.memmap(pixels, np.uint8, "r", shape=(summary["count"], *shape))
+    return Dataset(Fields(mapped), content)

@@ -42,7 +42,10 @@ def from_skimage(label: str) -> Source:
         for index in range(crops.number):
             photo, side = photos[random.randint(len(photos))], random.randint(*crops.sides)
             left, top = (random.randint(length - side + 1) for length in photo.size)
-            turns = random.randint(4) * crops.turned
-            yield Entry(f"{index:05d}", functools.partial(_crop, photo, left, top, side, turns))
+            turns = random.randint(4)
+            yield Entry(
+                f"{index:05d}",
+                functools.partial(_crop, photo, left, top, side, turns if crops.turned else 0),
+            )
 
     return Source(label, crops.number, entries, paths, [repr(crops)])

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from diffnat_jax import files, parallel
+from diffnat_jax.arrays import AnyArray, Size
 from diffnat_jax.data.threads import map_in_threads
 from diffnat_jax.errors import UserError, first_line, require
 
@@ -35,7 +36,7 @@ def decode(content: bytes, least_side: int | None = None) -> Image.Image:
             image.draft(None, (4 * least_side, 4 * least_side))
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        return _to_srgb(image)
+        return to_srgb(image)
     except UnidentifiedImageError:
         raise UserError("not an image in a known format" if content else "empty file") from None
     except Image.DecompressionBombError:
@@ -52,7 +53,7 @@ def _register_heif() -> None:
     pillow_heif.register_heif_opener()
 
 
-def _to_srgb(image: Image.Image) -> Image.Image:
+def to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode[0] in "IF":
         image = _to_eight_bits(image)
@@ -104,17 +105,25 @@ def load_image(path: files.PathLike) -> np.ndarray:
         raise UserError(f"Cannot read {path}: {error}") from error
 
 
-def square(image: Image.Image, side: int) -> Image.Image:
-    """The central square, resized with antialiasing."""
-    crop = min(image.size)
-    left, top = (image.width - crop) // 2, (image.height - crop) // 2
-    cropped = image.crop((left, top, left + crop, top + crop))
-    return cropped.resize((side, side), Image.Resampling.BICUBIC)
+def fitted(image: Image.Image, size: Size) -> Image.Image:
+    """The largest central part with the proportions of `size`, resized with antialiasing."""
+    height, width = size
+    zoom = min(image.height / height, image.width / width)
+    across, down = max(1, round(zoom * width)), max(1, round(zoom * height))
+    left, top = (image.width - across) // 2, (image.height - down) // 2
+    cropped = image.crop((left, top, left + across, top + down))
+    return cropped.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def as_array(image: Image.Image, channels: int) -> np.ndarray:
+    """uint8 `[H, W, channels]`. One channel is the luma."""
+    return np.asarray(image if channels == 3 else image.convert("L")).reshape(*image.size[::-1], -1)
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    image.save(buffer, "PNG", compress_level=3)
     return buffer.getvalue()
 
 
@@ -129,20 +138,24 @@ def save_all(paths: Iterable[files.PathLike], pictures: Iterable[np.ndarray]) ->
 
 
 def grid(images: np.ndarray, columns: int | None = None, least_side: int = 64) -> np.ndarray:
-    """Lays `[N, H, W, 3]` out in rows, enlarging small images by repeating pixels."""
-    zoom = -(-least_side // images.shape[1])
+    """Lays `[N, H, W, C]` out in rows, enlarging small images by repeating pixels."""
+    zoom = math.ceil(least_side / images.shape[1])
     columns = columns or math.ceil(math.sqrt(len(images)))
     padding = ((0, -len(images) % columns), (1, 1), (1, 1), (0, 0))
     cells = np.pad(images.repeat(zoom, 1).repeat(zoom, 2), padding, constant_values=255)
-    height, width = cells.shape[1:3]
-    rows = cells.reshape(-1, columns, height, width, 3).swapaxes(1, 2)
-    return rows.reshape(-1, columns * width, 3)
+    height, width, channels = cells.shape[1:]
+    rows = cells.reshape(-1, columns, height, width, channels).swapaxes(1, 2)
+    return rows.reshape(-1, columns * width, channels)
 
 
-def to_signed(pixels: Any) -> Any:
+def in_colour(pixels: np.ndarray) -> np.ndarray:
+    return pixels.repeat(3, axis=-1) if pixels.shape[-1] == 1 else pixels
+
+
+def to_signed(pixels: AnyArray) -> AnyArray:
     """uint8 to float32 in [-1, 1], in NumPy or JAX."""
     return pixels.astype(np.float32) / 127.5 - 1
 
 
-def to_pixels(images: Any) -> Any:
+def to_pixels(images: AnyArray) -> AnyArray:
     return ((images + 1) * 127.5).round().clip(0, 255).astype(np.uint8)

@@ -1,9 +1,13 @@
-"""From the text that names a source to the source."""
+"""From what names a source to the source."""
 
+import dataclasses
+import functools
 import os
+from typing import Any
 
 from diffnat_jax import files
-from diffnat_jax.data import demo, folders, parquet, tfds
+from diffnat_jax.data import cache, demo, folders, in_memory, parquet, tfds
+from diffnat_jax.data.dataset import Dataset
 from diffnat_jax.data.source import Source
 from diffnat_jax.errors import require
 
@@ -22,15 +26,22 @@ def _parse(text: str) -> tuple[str, str, str]:
     return scheme, name, split
 
 
-def absolute(text: str) -> str:
-    """The same source, named so that it opens from any working directory."""
+def absolute(named: Any) -> str:
+    """The same source, named so that it opens from any working directory, and in any process."""
+    if not isinstance(named, str | os.PathLike):
+        return in_memory.stored(named)
+    text = os.fspath(named)
     scheme, name, _ = _parse(text)
     if scheme == "hf" and files.locate(name).is_dir():
         return text.replace(f"hf:{name}", f"hf:{files.locate(name)}", 1)
     return text if scheme or text in ("", *demo.SOURCES) else os.fspath(files.locate(text))
 
 
-def open_source(text: str) -> Source:
+def open_source(named: Any) -> Source:
+    """From text, a path, or images in memory."""
+    if not isinstance(named, str | os.PathLike):
+        return in_memory.from_arrays(named)
+    text = os.fspath(named)
     require(text, f"No images were named. Set --config.data.source to {_FORMS}.")
     if text in demo.SOURCES:
         return demo.from_skimage(text)
@@ -50,3 +61,23 @@ def open_source(text: str) -> Source:
     if path.suffix.lower() == ".parquet":
         return parquet.from_tables(text, [path])
     return folders.from_files(text, path.parent, [path.name])
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceImages:
+    source: str
+    shape: tuple[int, int, int]
+
+    @functools.cached_property
+    def _opened(self) -> Source:
+        return open_source(self.source)
+
+    def load(self) -> Dataset:
+        return cache.load_dataset(self._opened, self.shape)
+
+    def require_present(self) -> None:
+        _ = self._opened
+
+    def count(self) -> int | None:
+        is_unknown = not self.source or _parse(self.source)[0]
+        return None if is_unknown else self._opened.count

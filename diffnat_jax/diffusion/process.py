@@ -1,18 +1,26 @@
 """What training and sampling need of a noise process.
 
-Images are `[B, H, W, C]` in [-1, 1], and times are `[B, 1, 1, 1]`. No method draws random
-numbers: the caller passes unit white noise, keyed by example.
+Images are `[B, H, W, C]` in [-1, 1], and times are `[B, 1, 1, 1]`. For use in other loops,
+`corrupt` and `estimate` also take a scalar or `[B]`. No method draws random numbers: the caller
+passes unit white noise, keyed by example.
 """
 
 import abc
 import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from diffnat_jax.diffusion.schedules import STEPS
 from diffnat_jax.errors import require
+
+_RANGE = "t must be a fraction from 0, the image, to 1, noise. Step n of 1,000 is (n + 1) / 1000."
 
 
 class Corruption(NamedTuple):
@@ -28,12 +36,39 @@ class Prediction(NamedTuple):
     clean: Array  # the estimate of x0 that follows from it
 
 
+def _taking_any_times(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`[B]` would otherwise broadcast over the channels, without an error if B is 3."""
+
+    @functools.wraps(method)
+    def wrapped(*arguments: Any, **named: Any) -> Any:
+        self, images, other, t = inspect.signature(method).bind(*arguments, **named).args
+        if not isinstance(t, jax.core.Tracer):
+            values = np.asarray(jax.device_get(t))
+            require(((values >= 0) & (values <= 1)).all(), _RANGE)
+        elif t.ndim:
+            require(jnp.issubdtype(t.dtype, jnp.floating), _RANGE)
+        t = jnp.asarray(t, jnp.float32)
+        if t.ndim < jnp.ndim(images):
+            require(
+                t.size in (1, len(images)),
+                f"t has {t.size} times for {len(images)} images. Give one, or one for each.",
+            )
+            t = t.reshape(-1, *[1] * (images.ndim - 1))
+        return method(self, images, other, t)
+
+    return wrapped
+
+
 @dataclasses.dataclass(frozen=True)
 class Process(abc.ABC):
     samplers: ClassVar[tuple[str, ...]]  # those that are valid; the first is the default
     default_steps: ClassVar[int] = 50
     heads: ClassVar[int] = 1  # output channels for each image channel
     estimates_clean_image: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        for name in {"corrupt", "estimate"} & vars(cls).keys():
+            setattr(cls, name, _taking_any_times(getattr(cls, name)))
 
     @abc.abstractmethod
     def corrupt(self, clean: Array, noise: Array, t: Array) -> Corruption: ...
@@ -70,10 +105,10 @@ class Process(abc.ABC):
         require(1 <= steps <= STEPS, f"Sampling takes 1 to {STEPS} steps, not {steps}.")
         return np.linspace(start, 0, max(1, round(steps * start)) + 1, dtype=np.float32)
 
-    def remember(self, images: np.ndarray) -> np.ndarray | None:
-        """What the prior needs to keep of each of these training images, if anything."""
+    def memory_of(self, images: np.ndarray) -> np.ndarray | None:
+        """What `prior` needs to keep of each of these training images, if anything."""
         return None
 
-    def prior(self, noise: Array, memory: Any) -> Array:
-        """x at t = 1. `memory` is a row of `remember`'s result for each example."""
+    def prior(self, noise: Array, memory: Array | None) -> Array:
+        """x at t = 1. `memory` is a row of `memory_of`'s result for each example."""
         return noise

@@ -22,7 +22,7 @@ class Point(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Backward:
+class ReverseProcess:
     """A process and the denoiser that reverses it."""
 
     process: Process
@@ -37,45 +37,53 @@ class Backward:
         return Prediction(output, self.clipped(self.process.estimate(output, noisy, t)))
 
 
-# (backward, point at t, prediction there, t, s, white noise) to x_s
-Sampler = Callable[[Backward, Point, Prediction, Array, Array, Array], Array]
+# (reverse, point at t, prediction there, t, s, white noise) to x_s
+Sampler = Callable[[ReverseProcess, Point, Prediction, Array, Array, Array], Array]
 
 
-def ancestral(b: Backward, at: Point, guess: Prediction, t: Array, s: Array, z: Array) -> Array:
-    return b.process.step(at.noisy, guess, t, s, z)
+def ancestral(
+    reverse: ReverseProcess, at: Point, prediction: Prediction, t: Array, s: Array, z: Array
+) -> Array:
+    return reverse.process.step(at.noisy, prediction, t, s, z)
 
 
-def euler(b: Backward, at: Point, guess: Prediction, t: Array, s: Array, z: Array) -> Array:
+def euler(
+    reverse: ReverseProcess, at: Point, prediction: Prediction, t: Array, s: Array, z: Array
+) -> Array:
     """The first-order deterministic step, which for diffusion is DDIM."""
-    return b.process.step(at.noisy, guess, t, s)
+    return reverse.process.step(at.noisy, prediction, t, s)
 
 
-def heun(b: Backward, at: Point, guess: Prediction, t: Array, s: Array, z: Array) -> Array:
+def heun(
+    reverse: ReverseProcess, at: Point, prediction: Prediction, t: Array, s: Array, z: Array
+) -> Array:
     """Euler there and back misses its start by twice the error of one step.
 
     For a flow this is the usual mean of two velocities. The last step has no way back.
     """
-    there = b.process.step(at.noisy, guess, t, s)
+    there = reverse.process.step(at.noisy, prediction, t, s)
 
     def corrected() -> Array:
-        back = b.process.step(there, b.predict(there, s), s, t)
+        back = reverse.process.step(there, reverse.predict(there, s), s, t)
         return there - (back - at.noisy) / 2
 
     return jax.lax.cond(s.max() > 0, corrected, lambda: there)
 
 
-def dpmpp_2m(b: Backward, at: Point, guess: Prediction, t: Array, s: Array, z: Array) -> Array:
+def dpmpp_2m(
+    reverse: ReverseProcess, at: Point, prediction: Prediction, t: Array, s: Array, z: Array
+) -> Array:
     """DPM-Solver++(2M) (Lu et al. 2022): DDIM with the estimate extrapolated in log SNR."""
 
     def log_ratio(time: Array) -> Array:
-        signal, noise = b.process.scales(time)
+        signal, noise = reverse.process.scales(time)
         return jnp.log(signal) - jnp.log(noise)
 
     reach = (log_ratio(s) - log_ratio(t)) / (log_ratio(t) - log_ratio(at.previous_time)) / 2
     # First order on the first step, which has no history, and on the last, which is unbounded.
     reach = jnp.where((at.previous_time > t) & (s > 0), reach, 0)
-    clean = guess.clean + reach * (guess.clean - at.clean)
-    return b.process.step(at.noisy, guess._replace(clean=clean), t, s)
+    clean = prediction.clean + reach * (prediction.clean - at.clean)
+    return reverse.process.step(at.noisy, prediction._replace(clean=clean), t, s)
 
 
 SAMPLERS: dict[str, Sampler] = {
@@ -88,7 +96,11 @@ SAMPLERS: dict[str, Sampler] = {
 
 
 def run(
-    backward: Backward, sampler: str, noisy: Array, times: Array, noise: Callable[[Array], Array]
+    reverse: ReverseProcess,
+    sampler: str,
+    noisy: Array,
+    times: Array,
+    noise: Callable[[Array], Array],
 ) -> tuple[Array, Array]:
     """Takes `noisy` from `times[0]` to `times[-1]`. `noise(i)` is step i's white noise.
 
@@ -101,9 +113,9 @@ def run(
 
     def advance(at: Point, step: tuple[Array, Array, Array]) -> tuple[Point, Array]:
         index, t, s = step
-        guess = backward.predict(at.noisy, t)
-        moved = SAMPLERS[sampler](backward, at, guess, t, s, noise(index))
-        return Point(moved, guess.clean, t), guess.clean
+        prediction = reverse.predict(at.noisy, t)
+        moved = SAMPLERS[sampler](reverse, at, prediction, t, s, noise(index))
+        return Point(moved, prediction.clean, t), prediction.clean
 
     start = Point(noisy, jnp.zeros_like(noisy), by_example[0])
     steps = jnp.arange(len(times) - 1), by_example[:-1], by_example[1:]

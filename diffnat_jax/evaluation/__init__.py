@@ -1,1 +1,1 @@
-"""Metrics, plots and reports."""
+"""Image sets, their features, the metrics, and scoring a run."""

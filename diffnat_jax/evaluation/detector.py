@@ -45,6 +45,7 @@ def accuracy(synthetic: np.ndarray, real: np.ndarray) -> float:
     """Cross-validated, on equally many of each. 0.5 means that they cannot be told apart."""
     count = min(len(synthetic), len(real), _MOST_IMAGES)
     chosen = [f[np.random.RandomState(0).permutation(len(f))[:count]] for f in (synthetic, real)]
-    pairs, folds = jnp.asarray(np.stack(chosen, axis=1)), np.arange(count) % _FOLDS
+    pairs, folds = jax.device_put(np.stack(chosen, axis=1)), np.arange(count) % _FOLDS
     with jax.default_matmul_precision("highest"):
-        return sum(int(_correct(pairs, folds == fold)) for fold in range(_FOLDS)) / (2 * count)
+        correct = [_correct(pairs, jax.device_put(folds == fold)) for fold in range(_FOLDS)]
+    return int(sum(jax.device_get(correct))) / (2 * count)

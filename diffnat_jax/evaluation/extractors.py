@@ -11,13 +11,15 @@ import numpy as np
 from jax import Array
 from PIL import Image
 
+from diffnat_jax.arrays import Params, separable
 from diffnat_jax.data.images import to_signed
 from diffnat_jax.errors import require
 from diffnat_jax.evaluation import fidelity
 from diffnat_jax.evaluation.image_sets import Picture
-from diffnat_jax.models import clip, dino, inception, lpips, musiq, published, resize, resnet
-from diffnat_jax.models.tokenizer import Tokenizer
 from diffnat_jax.naturalness.kurtosis import subband_kurtosis
+from diffnat_jax.pretrained import clip, dino, inception, lpips, musiq, resize, resnet
+from diffnat_jax.pretrained.tokenizer import Tokenizer
+from diffnat_jax.weights import published
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -36,7 +38,7 @@ class Extractor:
     protocol: dict[str, Any]  # everything that decides the features
     prepare: Callable[[Picture], np.ndarray]  # on the host, in threads
     apply: Callable[[Any, Array], Array]  # on the devices: (params, a batch of prepared pictures)
-    params: Any = None
+    params: Params | None = None
     least_pixels: int = 0  # that it works on whatever the picture's size, for choosing a batch
 
 
@@ -75,9 +77,9 @@ def _classifier(
 def _inception(_: Options) -> Extractor:
     tensors, digest = published.FILES["inception"].tensors()
 
-    def apply(params: Any, pixels: Array) -> Array:
+    def apply(params: Params, pixels: Array) -> Array:
         matrices = (resize.torch_bilinear(side, inception.SIDE) for side in pixels.shape[1:3])
-        return inception.features(params, resize.apply(to_signed(pixels), *matrices))
+        return inception.features(params, separable(to_signed(pixels), *matrices))
 
     def prepare(picture: Picture) -> np.ndarray:
         """Sizes vary in a folder of photos; resizing those here saves compiling for each."""
@@ -85,7 +87,7 @@ def _inception(_: Options) -> Extractor:
         if pixels.shape[0] == pixels.shape[1] <= inception.SIDE:
             return pixels
         rows, columns = (resize.torch_bilinear(side, inception.SIDE) for side in pixels.shape[:2])
-        return np.einsum("yh,hwc,xw->yxc", rows, pixels, columns, optimize=True)
+        return separable(pixels, rows, columns)
 
     protocol = {
         "extractor": "Inception 2015-12-05 (pytorch-fid)",
@@ -118,11 +120,11 @@ def _musiq(_: Options) -> Extractor:
 def _pair(least_side: int, border: int, picture: Picture) -> np.ndarray:
     assert picture.truth is not None
     height, width = picture.pixels.shape[:2]
+    inside = f" inside the border of {border}" if border else ""
     require(
         min(height, width) - 2 * border >= least_side,
         f"Image {picture.name} is {width}×{height}, but the metric needs {least_side} pixels a side"
-        + f" inside the border of {border}" * bool(border)
-        + ".",
+        f"{inside}.",
     )
     return np.stack([picture.pixels, picture.truth])[
         :, border : height - border, border : width - border
@@ -187,5 +189,6 @@ def prompt_features(prompts: Sequence[str]) -> np.ndarray:
     ends = np.array([len(tokenizer.pieces(prompt)) + 1 for prompt in prompts])
     tensors = published.FILES["clip"].tensors()[0]
     params, projection = clip.read_text(tensors), tensors["text_projection.weight"]
+    inputs = jax.device_put((params, projection, tokenizer(prompts), ends))
     with jax.default_matmul_precision("highest"):
-        return np.asarray(jax.jit(clip.text_features)(params, projection, tokenizer(prompts), ends))
+        return jax.device_get(jax.jit(clip.text_features)(*inputs))

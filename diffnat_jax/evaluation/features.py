@@ -11,13 +11,14 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from diffnat_jax import files, parallel
+from diffnat_jax import files, parallel, progress
+from diffnat_jax.arrays import Params
+from diffnat_jax.data.images import in_colour
 from diffnat_jax.data.source import report
 from diffnat_jax.data.threads import map_in_threads
 from diffnat_jax.evaluation.extractors import Extractor
 from diffnat_jax.evaluation.image_sets import ImageSet, Part, Picture
 
-_CPU_PIXELS, _ACCELERATOR_PIXELS = 2**18, 2**23  # in one device's batch
 _MOST_PER_DEVICE = 128
 _SHOWN, _MOST_SHOWN_BYTES = 64, 2**26
 
@@ -47,12 +48,12 @@ class Batcher:
         self._done: list[np.ndarray] = []
         self._filled: set[tuple[int, ...]] = set()
 
-    def _apply(self, params: Any, batch: Any) -> Any:
+    def _apply(self, params: Params, batch: jax.Array) -> jax.Array:
         with jax.default_matmul_precision("highest"):  # a TPU's default is bfloat16
             return self.extractor.apply(params, batch)
 
     def _full_size(self, item: np.ndarray) -> int:
-        budget = _ACCELERATOR_PIXELS if parallel.has_accelerator() else _CPU_PIXELS
+        budget = parallel.cpu_or_accelerator(2**18, 2**23)  # pixels in one device's batch
         fitting = budget // max(item.size // 3, self.extractor.least_pixels)
         return parallel.device_count() * min(max(1, fitting), _MOST_PER_DEVICE)
 
@@ -81,6 +82,8 @@ def _compute(
     part: Part, folder: Path, batchers: Mapping[Path, Batcher], show: bool, bar: tqdm
 ) -> None:
     def prepare(picture: Picture) -> tuple[np.ndarray, list[np.ndarray]]:
+        truth = None if picture.truth is None else in_colour(picture.truth)
+        picture = Picture(picture.name, in_colour(picture.pixels), truth)
         return picture.pixels, [batcher.extractor.prepare(picture) for batcher in batchers.values()]
 
     unreadable: list[str] = []
@@ -115,11 +118,11 @@ def _joined(paths: Iterable[Path], count: int) -> np.ndarray:
 def extract(images: ImageSet, batchers: Mapping[str, Batcher], show: bool = False) -> Features:
     names = {name: f"{files.digest(b.extractor.protocol)}.npy" for name, b in batchers.items()}
     folders: list[Path] = []
-    with tqdm(desc=images.name, total=images.size, unit="image", delay=2, leave=False) as bar:
+    with progress.counting(images.name, images.size) as bar:
         for part in images.parts():
             folder = files.cache_dir("features") / part.key
             shows = show and not folders
-            wanted = [*names.values(), "summary.json", *["shown.npy"] * shows]
+            wanted = [*names.values(), "summary.json", *(["shown.npy"] if shows else [])]
             absent = {
                 name for name in wanted if not parallel.on_all_hosts((folder / name).exists())
             }

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -12,12 +13,16 @@ import jax
 import numpy as np
 
 from diffnat_jax import files, parallel
+from diffnat_jax.arrays import Size
 from diffnat_jax.data import images
-from diffnat_jax.data.cache import DECODING_VERSION, Dataset, content_digest, evenly_spaced
+from diffnat_jax.data.cache import DECODING_VERSION, content_digest
+from diffnat_jax.data.dataset import Dataset, evenly_spaced
 from diffnat_jax.data.source import Entry, Source, decoded, read_entry
+from diffnat_jax.diffusion.sampling import Sampling
 from diffnat_jax.errors import UserError, require
-from diffnat_jax.tasks.model import Model
-from diffnat_jax.tasks.sampling import Sampling
+from diffnat_jax.inference.model import Model
+
+Drawn = Iterable[np.ndarray]
 
 
 class Picture(NamedTuple):
@@ -44,7 +49,7 @@ class ImageSet:
 
 
 def _part_size() -> int:
-    return 2048 * parallel.device_count() if parallel.has_accelerator() else 256
+    return parallel.cpu_or_accelerator(256, 2048 * parallel.device_count())
 
 
 def _indexed(
@@ -58,13 +63,13 @@ def _indexed(
         return Part(files.digest(key, int(rows[0]), len(rows)), len(rows), lambda _: make(rows))
 
     # Equal parts, so that the last one compiles nothing new.
-    splits = np.array_split(np.arange(count), -(-count // _part_size()))
+    splits = np.array_split(np.arange(count), math.ceil(count / _part_size()))
     return ImageSet(name, count, lambda: map(part, splits), protocol)
 
 
-def _digest_arrays(tree: Any) -> str:
+def digest_arrays(tree: Any) -> str:
     hasher = hashlib.sha256()
-    for leaf in jax.tree.leaves(tree):
+    for leaf in map(jax.device_get, jax.tree.leaves(tree)):
         hasher.update(f"{leaf.shape}".encode())
         hasher.update(np.ascontiguousarray(leaf).view(np.uint8).data)
     return hasher.hexdigest()
@@ -74,11 +79,17 @@ def from_pixels(name: str, pixels: np.ndarray, truth: np.ndarray | None = None) 
     def make(rows: np.ndarray) -> Iterator[Picture]:
         return (Picture(str(i), pixels[i], None if truth is None else truth[i]) for i in rows)
 
-    return _indexed(name, _digest_arrays((pixels, truth)), len(pixels), make)
+    return _indexed(name, digest_arrays((pixels, truth)), len(pixels), make)
 
 
-def _resizing(side: int | None) -> str:
-    return f"central square, bicubic to {side}" if side else "none"
+def _resizing(size: tuple[int, ...] | None, grey: bool = False) -> str:
+    if not size:
+        return "none"
+    height, width = size
+    crop = (
+        f"square, bicubic to {height}" if height == width else f"part, bicubic to {width}×{height}"
+    )
+    return f"central {crop}, grey" if grey else f"central {crop}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,32 +100,33 @@ class Selection:
     most: int
 
     def __len__(self) -> int:
-        return min(self.most, len(self.dataset.pixels))
+        return min(self.most, len(self.dataset))
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        pixels = self.dataset.pixels
+        pixels = self.dataset.fields.pixels
         return np.asarray(pixels[evenly_spaced(len(pixels), self.most)[rows]])
 
     @property
     def key(self) -> str:
         return files.digest(
-            self.dataset.content, self.dataset.pixels.shape, len(self), DECODING_VERSION
+            self.dataset.digest, self.dataset.fields.pixels.shape, len(self), DECODING_VERSION
         )
 
     def as_set(self, name: str) -> ImageSet:
         def make(rows: np.ndarray) -> Iterator[Picture]:
             return map(Picture, map(str, rows), self[rows])
 
-        resizing = _resizing(self.dataset.pixels.shape[1])
+        _, *size, channels = self.dataset.fields.pixels.shape
+        resizing = _resizing(tuple(size), grey=channels == 1)
         return _indexed(
-            name, self.key, len(self), make, content=self.dataset.content, resize=resizing
+            name, self.key, len(self), make, content=self.dataset.digest, resize=resizing
         )
 
     def restored(
         self,
         name: str,
         key: str,
-        restore: Callable[[np.ndarray, np.ndarray], Iterable[np.ndarray]],
+        restore: Callable[[np.ndarray, np.ndarray], Drawn],
         **protocol: Any,
     ) -> ImageSet:
         """What `restore(indices, images)` makes of these images, each paired with its original."""
@@ -128,35 +140,28 @@ class Selection:
             files.digest(key, self.key),
             len(self),
             make,
-            originals=self.dataset.content,
+            originals=self.dataset.digest,
             **protocol,
         )
 
 
-def from_model(name: str, model: Model, sampling: Sampling, num: int, truth: Selection) -> ImageSet:
-    """Samples. A super-resolution model restores `truth` from its shrunken copies."""
-    task, protocol = model.task, sampling.protocol
-    settings = (
-        task.process,
-        task.network.architecture,
-        task.size,
-        task.upscaling,
-        task.network.dtype,
+def model_key(model: Model, sampling: Sampling) -> str:
+    """Of all that decides its samples but the trained parameters.
+
+    The program's own text covers the network, also a user's, and every setting that it reads.
+    """
+    program = model.lower(sampling, 1).as_text()
+    frozen = digest_arrays(model.weights.frozen)
+    return files.digest(program, frozen, sampling.protocol, files.code_digest())
+
+
+def drawn(
+    name: str, key: str, count: int, draw: Callable[[np.ndarray], Drawn], **protocol: Any
+) -> ImageSet:
+    """What `draw` gives for the indices up to `count`."""
+    return _indexed(
+        name, key, count, lambda rows: map(Picture, map(str, rows), draw(rows)), **protocol
     )
-    key = files.digest(_digest_arrays(model.weights), repr(settings), files.code_digest(), protocol)
-    if upscaling := task.upscaling:
-
-        def restore(rows: np.ndarray, pixels: np.ndarray) -> Iterator[np.ndarray]:
-            low = np.asarray(upscaling.shrink(pixels))
-            return model.generate(sampling, rows, quiet=True, low=low)
-
-        degradation = f"{upscaling.downsampling} ×{upscaling.scale}"
-        return truth.restored(name, key, restore, **protocol, degradation=degradation)
-
-    def make(rows: np.ndarray) -> Iterator[Picture]:
-        return map(Picture, map(str, rows), model.generate(sampling, rows, quiet=True))
-
-    return _indexed(name, key, num, make, **protocol)
 
 
 def _likeness(first: str, second: str) -> tuple[int, bool]:
@@ -187,12 +192,13 @@ def _partners(source: Source, truth: Source) -> dict[str, Entry]:
     return partners
 
 
-def from_source(source: Source, side: int | None = None, truth: Source | None = None) -> ImageSet:
-    """Files at their own size, or as `side`² squares. With `truth`, each paired by name."""
+def from_source(source: Source, size: Size | None = None, truth: Source | None = None) -> ImageSet:
+    """Files at their own size, or fitted to `size`. With `truth`, each paired by name."""
     partners = _partners(source, truth) if truth else {}
+    side = max(size) if size else None
 
     def prepare(image: Any) -> np.ndarray:
-        return np.asarray(images.square(image, side) if side else image)
+        return np.asarray(images.fitted(image, size) if size else image)
 
     def with_partner(name: str, pixels: np.ndarray) -> Picture:
         try:
@@ -211,8 +217,8 @@ def from_source(source: Source, side: int | None = None, truth: Source | None = 
             with_partner if truth else Picture, decoded(entries, prepare, unreadable, side)
         )
 
-    content, originals = content_digest(source), truth and content_digest(truth)
-    key = files.digest(content, originals, side, DECODING_VERSION, _part_size())
+    content, originals = content_digest(source), content_digest(truth) if truth else None
+    key = files.digest(content, originals, size, DECODING_VERSION, _part_size())
 
     def parts() -> Iterator[Part]:
         remaining = iter(source.entries())
@@ -221,7 +227,7 @@ def from_source(source: Source, side: int | None = None, truth: Source | None = 
                 return
             yield Part(files.digest(key, number), len(entries), functools.partial(load, entries))
 
-    protocol = {"content": content, "resize": _resizing(side)} | (
+    protocol = {"content": content, "resize": _resizing(size)} | (
         {"originals": originals} if truth else {}
     )
     return ImageSet(source.name, source.count, parts, protocol, source)

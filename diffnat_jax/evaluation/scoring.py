@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from diffnat_jax.arrays import Size
 from diffnat_jax.data.source import Source
 from diffnat_jax.errors import require, require_choice
 from diffnat_jax.evaluation import features, image_sets, statistics
@@ -15,7 +16,7 @@ from diffnat_jax.evaluation.extractors import EXTRACTORS, Options, prompt_featur
 from diffnat_jax.evaluation.features import Features
 from diffnat_jax.evaluation.image_sets import ImageSet
 from diffnat_jax.evaluation.metrics import ALIASES, METRICS, spreads
-from diffnat_jax.models.published import WeightsUnavailable
+from diffnat_jax.weights.published import WeightsUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -125,15 +126,15 @@ class Scorer:
             scores.margins[name] = statistics.margin(lambda half: metric.reduce(half, other), ours)
 
 
-def score_files(
+def score_sources(
     source: Source,
     reference: Source | None,
     names: Sequence[str],
     options: Options,
-    side: int | None = None,
+    size: Size | None = None,
     native: bool = False,
 ) -> Scores:
-    """With `side`, both sets become squares of it.
+    """With `size`, both sets are cropped and resized to it.
 
     Otherwise, if the images are all one square, as a model's samples are, the reference is cropped
     and resized to it as in training, unless `native`.
@@ -141,20 +142,21 @@ def score_files(
     names = metric_names(names)
     needs = needing(names, "reference", "pairs")
     require(reference or not needs, f"{', '.join(needs)}: --reference is needed.")
-    images = image_sets.from_source(source, side, reference if needing(names, "pairs") else None)
+    images = image_sets.from_source(source, size, reference if needing(names, "pairs") else None)
     scorer = Scorer(names, options)
     ours = scorer.features(images)
     if not reference or not needing(names, "reference", "data"):
         return scorer.score(ours, None)
-    if len(ours.sizes) == 1 and len(set(size := min(ours.sizes))) == 1 and not native:
-        side = size[0]
-    return scorer.score(ours, scorer.reference_features(image_sets.from_source(reference, side)))
+    if len(ours.sizes) == 1 and not native:
+        [(height, width)] = ours.sizes
+        size = (height, width) if height == width else size
+    return scorer.score(ours, scorer.reference_features(image_sets.from_source(reference, size)))
 
 
-def kurtosis_of_files(sources: Sequence[Source], side: int | None) -> dict[str, np.ndarray]:
+def kurtosis_of_files(sources: Sequence[Source], size: Size | None) -> dict[str, np.ndarray]:
     """`[N, wavelets, bands]` by the source's name."""
     scorer = Scorer(["kurtosis_spread"], Options())
-    found = (scorer.features(image_sets.from_source(source, side)) for source in sources)
+    found = (scorer.features(image_sets.from_source(source, size)) for source in sources)
     return {each.name: each.arrays["kurtosis"] for each in found}
 
 

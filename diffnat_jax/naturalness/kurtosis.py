@@ -18,8 +18,6 @@ from diffnat_jax.naturalness.wavelets import WAVELETS, AxisOperator, axis_operat
 _BANDS = ((1, 0), (0, 1), (1, 1), (0, 0))
 # Relative to the image's variance: above float32's rounding noise, far below a photo's bands.
 _VARIANCE_FLOOR = 1e-12
-# Coefficients of one band in flight. A CPU wants them in its cache, an accelerator wants many.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**26
 
 _einsum = functools.partial(jnp.einsum, precision="highest")
 
@@ -79,7 +77,8 @@ def _operators(x: Array) -> tuple[AxisOperator, AxisOperator]:
 def _fitting(x: Array, wavelets: int) -> int:
     """How many times one image's bands of this many wavelets fit into a chunk."""
     rows, columns = (operator.matrices.shape[2] for operator in _operators(x))
-    budget = _ACCELERATOR_CHUNK if parallel.has_accelerator() else _CPU_CHUNK
+    # Coefficients of one band in flight. A CPU wants them in its cache, an accelerator wants many.
+    budget = parallel.cpu_or_accelerator(2**19, 2**26)
     return max(1, budget // (wavelets * rows * columns * x.shape[2]))
 
 
@@ -101,7 +100,7 @@ def _all_bands(x: Array, approximation: bool) -> Array:
     def one_image(image: Array) -> Array:
         def some_wavelets(down: Any, across: Any) -> Array:
             operators = AxisOperator(rows.windows, *down), AxisOperator(columns.windows, *across)
-            return _image_kurtosis(image, *operators, _BANDS[: 3 + approximation])
+            return _image_kurtosis(image, *operators, _BANDS if approximation else _BANDS[:3])
 
         return _in_chunks(some_wavelets, _fitting(x, 1), rows[1:], columns[1:])
 

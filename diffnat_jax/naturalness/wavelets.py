@@ -6,6 +6,7 @@ tiles that share one matrix, so time grows with the area and memory does not.
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -53,7 +54,7 @@ def _matrices(length: int) -> np.ndarray:
 
     # The caller may be tracing; these are constants of its program.
     with jax.core.eval_context(), jax.default_device(jax.local_devices()[0]):
-        responses = jax.device_get(transform(np.eye(length, dtype=np.float32)))
+        responses = jax.device_get(transform(jax.device_put(np.eye(length, dtype=np.float32))))
     matrices = np.zeros((WAVELETS, 2, _coefficient_counts(length)[-1], length), np.float32)
     for matrix, (low, high) in zip(matrices, responses, strict=True):
         matrix[:, : low.shape[1]] = low.T, high.T
@@ -67,7 +68,7 @@ def axis_operator(length: int) -> AxisOperator:
         windows, matrices = np.arange(length)[None], _matrices(length)
     else:
         stride = 2 * _TILE_OUTPUTS
-        tiles = -(-counts[-1] // _TILE_OUTPUTS)
+        tiles = math.ceil(counts[-1] / _TILE_OUTPUTS)
         extended = np.pad(np.arange(length), (_HALO, tiles * stride - length), "symmetric")
         windows = np.lib.stride_tricks.sliding_window_view(extended, _HALO + stride)[::stride]
         # These rows touch neither boundary, so they serve every tile.

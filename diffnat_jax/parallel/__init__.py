@@ -28,15 +28,17 @@ from diffnat_jax.parallel.hosts import (
 )
 from diffnat_jax.parallel.mapping import (
     BatchMap,
+    Program,
     mean_over_devices,
     on_each_device,
-    pmap,
+    part_shapes,
     replicate,
     shard,
 )
 
 __all__ = [
     "BatchMap",
+    "Program",
     "compiling_for",
     "compute_dtype",
     "cpu_or_accelerator",
@@ -54,8 +56,8 @@ __all__ = [
     "mean_over_devices",
     "on_all_hosts",
     "on_each_device",
+    "part_shapes",
     "plain_kernels",
-    "pmap",
     "precision_of",
     "replicate",
     "require_same",

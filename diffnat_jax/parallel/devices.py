@@ -21,6 +21,7 @@ from jax._src import hardware_utils
 from jax.typing import DTypeLike
 
 from diffnat_jax import files
+from diffnat_jax.arrays import round_up
 from diffnat_jax.errors import UserError, require
 
 log = logging.getLogger(__name__)
@@ -67,8 +68,12 @@ def device_count() -> int:
     return len(all_devices())
 
 
+def local_device_count() -> int:
+    return len(local_devices())
+
+
 def round_up_to_devices(size: int) -> int:
-    return size + -size % device_count()
+    return round_up(size, device_count())
 
 
 def device_memory() -> int | None:

@@ -1,7 +1,7 @@
 """Running a function on every device, each with its rows of a batch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,8 +9,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from diffnat_jax.arrays import Tree, shaped
 from diffnat_jax.parallel import devices, hosts
-from diffnat_jax.trees import Tree
 
 AXIS = "devices"
 
@@ -21,14 +21,20 @@ def _sharding(*spec: str) -> NamedSharding:
 
 def shard(rows: Tree) -> Tree:
     """Splits this host's rows over its devices: `[n, ...]` to `[devices, n / devices, ...]`."""
-    count = len(devices.local_devices())
+    count = devices.local_device_count()
     split = jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), rows)
     return jax.device_put(split, _sharding(AXIS))
 
 
+def part_shapes(row: Tree, batch_size: int) -> Tree:
+    """Of one device's part of a global batch of such rows."""
+    size = batch_size // devices.device_count()
+    return jax.tree.map(lambda x: shaped(size, *x.shape, dtype=x.dtype), row)
+
+
 def on_each_device(tree: Tree) -> Tree:
     """Scalars of this host's, in the form that `shard` gives."""
-    count = len(devices.local_devices())
+    count = devices.local_device_count()
     return jax.device_put(jax.tree.map(lambda x: np.full(count, x), tree), _sharding(AXIS))
 
 
@@ -40,18 +46,44 @@ def mean_over_devices(tree: Tree) -> Tree:
     return jax.lax.pmean(tree, AXIS)
 
 
-def pmap(
-    function: Callable[..., Any], in_axes: Any, out_axes: Any = 0, donates: bool = False
-) -> Any:
-    """Over all devices of all hosts. `donates` gives up the first argument's memory."""
-    return jax.pmap(
-        function,
-        AXIS,
-        in_axes=in_axes,
-        out_axes=out_axes,
-        devices=devices.all_devices(),
-        donate_argnums=(0,) if donates else (),
-    )
+class Program:
+    """`pmap` over all devices of all hosts. `donates` gives up the first argument's memory."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        in_axes: tuple[Any, ...],
+        out_axes: Any = 0,
+        donates: bool = False,
+    ) -> None:
+        self._function, self._in_axes = function, in_axes
+        self._mapped: Any = jax.pmap(
+            function,
+            AXIS,
+            in_axes=in_axes,
+            out_axes=out_axes,
+            devices=devices.all_devices(),
+            donate_argnums=(0,) if donates else (),
+        )
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._mapped(*arguments)
+
+    def global_shapes(self, *shapes: Any) -> tuple[Any, ...]:
+        """From those that one device sees. Across hosts, pmap takes no other kind of shape."""
+
+        def stacked(axis: int | None, tree: Any) -> Any:
+            leading = () if axis is None else (devices.device_count(),)
+            return jax.tree.map(lambda x: jax.core.ShapedArray((*leading, *x.shape), x.dtype), tree)
+
+        return jax.tree.map(stacked, self._in_axes, shapes, is_leaf=lambda axis: axis is None)
+
+    def lower(self, *shapes: Any) -> jax.stages.Lowered:
+        return self._mapped.lower(*self.global_shapes(*shapes))
+
+    def jaxpr(self, *shapes: Any) -> Any:
+        """What one device runs."""
+        return jax.make_jaxpr(self._function, axis_env=[(AXIS, devices.device_count())])(*shapes)
 
 
 class BatchMap:
@@ -63,12 +95,12 @@ class BatchMap:
 
     def __init__(self, function: Callable[[Any, Any], jax.Array], batch_size: int) -> None:
         self.batch_size = devices.round_up_to_devices(batch_size)
-        self._mapped = pmap(function, in_axes=(None, 0))
+        self._mapped = Program(function, in_axes=(None, 0))
 
     def __call__(self, shared: Any, rows: Any) -> np.ndarray:
         return np.concatenate(list(self.batches(shared, rows)))
 
-    def batches(self, shared: Any, rows: Any) -> Any:
+    def batches(self, shared: Any, rows: Any) -> Iterator[np.ndarray]:
         count, shared = len(jax.tree.leaves(rows)[0]), replicate(shared)
         for number in range(math.ceil(count / self.batch_size)):
             first = number * self.batch_size
@@ -82,6 +114,4 @@ class BatchMap:
 
     def lower(self, shared: Any, row: Any) -> jax.stages.Lowered:
         """From shapes alone: those of what is shared, and of one row."""
-        sizes = len(devices.local_devices()), self.batch_size // devices.device_count()
-        rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*sizes, *x.shape), x.dtype), row)
-        return self._mapped.lower(shared, rows)
+        return self._mapped.lower(shared, part_shapes(row, self.batch_size))

@@ -16,9 +16,9 @@ from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from diffnat_jax.arrays import Tree, shaped
 from diffnat_jax.parallel import devices
 from diffnat_jax.parallel.mapping import AXIS
-from diffnat_jax.trees import Tree
 
 
 def _axis(shape: tuple[int, ...]) -> int | None:
@@ -26,6 +26,18 @@ def _axis(shape: tuple[int, ...]) -> int | None:
     if count == 1 or len(shape) < 2:
         return None
     return next((axis for axis, size in enumerate(shape) if size % count == 0), None)
+
+
+def shapes(like: Tree) -> Tree:
+    """Of one device's pieces."""
+
+    def cut(whole: Array) -> Array:
+        shape, axis = list(whole.shape), _axis(whole.shape)
+        if axis is not None:
+            shape[axis] //= devices.device_count()
+        return shaped(*shape, dtype=whole.dtype)
+
+    return jax.tree.map(cut, like)
 
 
 def own(tree: Tree) -> Tree:

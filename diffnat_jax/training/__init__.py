@@ -1,1 +1,1 @@
-"""State, the step, the loop, checkpoints and logs."""
+"""The step, the loop, checkpoints and the run directory."""

@@ -13,11 +13,11 @@ import jax
 import orbax.checkpoint as ocp
 from flax import serialization
 
+from diffnat_jax.arrays import Params
 from diffnat_jax.errors import UserError, first_line, require
 from diffnat_jax.training import migrations
 from diffnat_jax.training.run_directory import RunDirectory
 from diffnat_jax.training.step import State, Trainer
-from diffnat_jax.trees import Params
 
 
 def saved_steps(run: RunDirectory) -> list[int]:

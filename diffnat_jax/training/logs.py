@@ -3,14 +3,13 @@
 import contextlib
 import json
 import math
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from diffnat_jax import files, parallel
+from diffnat_jax import files, parallel, progress
 from diffnat_jax.data import images
 from diffnat_jax.training.run_directory import RunDirectory
 
@@ -89,11 +88,10 @@ class ProgressBar(tqdm):
             total=total,
             bar_format="{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {pace}",
             disable=not parallel.is_main_host(),
-            mininterval=0.2 if sys.stderr.isatty() else 30,
             maxinterval=60,
             miniters=1,
             smoothing=0.05,
-            dynamic_ncols=True,
+            **progress.bar_options(),
         )
 
     def advance(self) -> None:

@@ -2,19 +2,24 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from clu import metrics
 
 from diffnat_jax import parallel
+from diffnat_jax.arrays import Params
 from diffnat_jax.data.batches import training_batches
+from diffnat_jax.data.dataset import Dataset
 from diffnat_jax.errors import require
-from diffnat_jax.tasks.model import Model
+from diffnat_jax.objective.loss import Constants
 from diffnat_jax.training.checkpoints import CheckpointWriter
 from diffnat_jax.training.logs import FileLogs, Logs, ProgressBar
 from diffnat_jax.training.run_directory import RunDirectory
@@ -28,7 +33,7 @@ MOST_UNSAVED_SECONDS = 600.0
 
 
 @dataclasses.dataclass(frozen=True)
-class Timetable:
+class Intervals:
     steps: int
     log_every: int
     checkpoint_every: int
@@ -57,7 +62,9 @@ def _stop_signals() -> Iterator[list[int]]:
         if received.count(signal.SIGINT) >= 3:
             raise KeyboardInterrupt
 
-    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    is_main = threading.current_thread() is threading.main_thread()  # no other may handle signals
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received
     finally:
@@ -75,39 +82,62 @@ def _require_stable(status: Status, step: int) -> None:
     )
 
 
+class _Progress:
+    """Logs the means since the last line, with the pace."""
+
+    def __init__(self, trainer: Trainer, logs: Logs, bar: ProgressBar, step: int) -> None:
+        self._trainer, self._logs, self._bar = trainer, logs, bar
+        self._step, self._since, self.waited = step, time.perf_counter(), 0.0
+
+    def log(self, step: int, state: State, means: metrics.Collection) -> None:
+        skipped, means = jax.device_get((state.skipped, means))
+        with np.errstate(invalid="ignore"):  # a stretch of skipped steps has no mean
+            values = {name: float(value) for name, value in means.compute().items()}
+        optimization, elapsed = self._trainer.optimization, time.perf_counter() - self._since
+        images = (step - self._step) * self._trainer.objective.batch_size
+        values |= {
+            "learning_rate": optimization.learning_rate * optimization.warm_up(step - 1 - skipped),
+            "images_per_second": images / elapsed,
+            "waiting_for_data": self.waited / elapsed,
+            "skipped": int(skipped),
+        }
+        self._logs.scalars(step, values)
+        self._bar.set_postfix_str(f"loss {values['loss']:.4f}", refresh=False)
+        self._step, self._since, self.waited = step, time.perf_counter(), 0.0
+
+
 def train(
     trainer: Trainer,
-    timetable: Timetable,
+    intervals: Intervals,
     run: RunDirectory,
-    model: Model,
     state: State,
-    pixels: np.ndarray,
+    constants: Constants,
+    dataset: Dataset,
+    preview: Callable[[Params], np.ndarray],
 ) -> None:
-    """Advances `state` to `timetable.steps`. `model` has the frozen weights, and draws previews."""
-    first = logged = int(jax.device_get(state.step))
-    frozen = parallel.replicate(model.weights.frozen)
-    model = dataclasses.replace(model, weights=model.weights._replace(frozen=frozen))
-    empty_window = jax.device_get(trainer.window.empty())
-    window, status = parallel.replicate(empty_window), Status(0, Requests())
-    since = saved = time.perf_counter()
-    waited = 0.0
+    """Advances `state`, whose memory it takes over, to `intervals.steps`."""
+    first, batch_size = int(jax.device_get(state.step)), trainer.objective.batch_size
+    arguments, no_means = parallel.replicate(trainer.arguments(constants)), trainer.no_means()
+    means, status, saved = parallel.replicate(no_means), Status(0, Requests()), time.perf_counter()
+    on_devices = functools.cache(parallel.on_each_device)
 
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(_stop_signals())
-        checkpoints = stack.enter_context(CheckpointWriter(run, timetable.keep_checkpoints))
+        checkpoints = stack.enter_context(CheckpointWriter(run, intervals.keep_checkpoints))
         logs = FileLogs(run, first) if parallel.is_main_host() else Logs()
         stack.callback(logs.close)
-        batches = training_batches(pixels, trainer.batch_size, trainer.parts, trainer.seed, first)
+        batches = training_batches(dataset, batch_size, trainer.seed, first)
         stack.callback(batches.close)
-        bar = stack.enter_context(ProgressBar(first, timetable.steps, trainer.batch_size))
+        bar = stack.enter_context(ProgressBar(first, intervals.steps, batch_size))
+        progress = _Progress(trainer, logs, bar, first)
 
-        for step in range(first + 1, timetable.steps + 1):
+        for step in range(first + 1, intervals.steps + 1):
             earlier, asked = status, time.perf_counter()
             own = Requests(stop=bool(signals), save=asked - saved >= MOST_UNSAVED_SECONDS)
             batch = next(batches)
-            waited += time.perf_counter() - asked
-            (state, window), status = trainer.step(
-                (state, window), frozen, (batch, parallel.on_each_device(own))
+            progress.waited += time.perf_counter() - asked
+            (state, means), status = trainer.step(
+                (state, means), arguments, (batch, on_devices(own))
             )
             # Waiting for the step before keeps the devices busy and the host one step ahead.
             earlier = jax.device_get(earlier)
@@ -116,43 +146,30 @@ def train(
             agreed = (
                 earlier.requests if parallel.host_count() > 1 else own._replace(stop=bool(signals))
             )
-            stopping = bool(agreed.stop)
-            last = step == timetable.steps
+            last = step == intervals.steps
             bar.advance()
 
-            if last or step % timetable.log_every == 0:
-                with np.errstate(invalid="ignore"):  # a window of skipped steps has no mean
-                    values = {k: float(x) for k, x in jax.device_get(window).compute().items()}
-                elapsed, skipped = time.perf_counter() - since, int(state.skipped)
-                values["learning_rate"] = trainer.optimization.learning_rate * float(
-                    trainer.optimization.warm_up(np.int32(step - 1 - skipped))
-                )
-                values["images_per_second"] = (step - logged) * trainer.batch_size / elapsed
-                logs.scalars(
-                    step, values | {"waiting_for_data": waited / elapsed, "skipped": skipped}
-                )
-                bar.set_postfix_str(f"loss {values['loss']:.4f}", refresh=False)
-                window, logged = parallel.replicate(empty_window), step
-                since, waited = time.perf_counter(), 0.0
+            if last or step % intervals.log_every == 0:
+                progress.log(step, state, means)
+                means = parallel.replicate(no_means)
                 checkpoints.check()
 
-            lasting = last or stopping or step % timetable.checkpoint_every == 0
+            lasting = last or agreed.stop or step % intervals.checkpoint_every == 0
             if lasting or agreed.save:
+                status = jax.device_get(status)
                 _require_stable(status, step)
                 # During a run of bad steps, a save could push out the last good checkpoint.
-                if last or stopping or not int(status.skipped_in_a_row):
+                if last or agreed.stop or not status.skipped_in_a_row:
                     logs.flush()
                     checkpoints.save(step, trainer.to_whole(state), rolling=not lasting)
                     # That also answers the request which this step carried.
-                    saved, status = (
-                        time.perf_counter(),
-                        status._replace(requests=status.requests._replace(save=False)),
-                    )
-            if stopping and not last:
+                    answered = status.requests._replace(save=False)
+                    saved, status = time.perf_counter(), status._replace(requests=answered)
+            if agreed.stop and not last:
                 raise Interrupted(step, signals[0] if signals else signal.SIGTERM)
 
-            if timetable.preview_every and (last or step % timetable.preview_every == 0):
-                logs.preview(step, model.with_params(trainer.for_sampling(state)).preview(pixels))
+            if intervals.preview_every and (last or step % intervals.preview_every == 0):
+                logs.preview(step, preview(trainer.for_sampling(state)))
 
-    if skipped := int(state.skipped):
-        log.warning("%d of %d steps were not finite and were skipped.", skipped, timetable.steps)
+    if skipped := int(jax.device_get(state.skipped)):
+        log.warning("%d of %d steps were not finite and were skipped.", skipped, intervals.steps)

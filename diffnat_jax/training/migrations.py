@@ -7,6 +7,30 @@ import numpy as np
 
 FORMAT_VERSION = 2
 
+_DETAILS = (
+    *("cos_first", "downsample_padding", "epsilon", "frequency_shift", "middle_attention"),
+    *("resnet_resampling", "scale_shift"),
+)
+
+
+def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
+    implied: dict[str, Any] = {"subject.method": "", "sample.guidance": None}
+    if not description["config"].get("subject.method"):
+        implied |= {"data.channels": 3, "network.name": "unet", "model.adapt": False}
+        implied |= {f"model.details.{key}": None for key in _DETAILS}
+    started = {"version": "0.1.0", "recipe": None}
+    return description | {"config": implied | description["config"], "started": started}
+
+
+_UPGRADES = {1: _from_format_1}  # each gives the next format
+
+
+def upgraded(description: dict[str, Any]) -> dict[str, Any]:
+    """run.json, with its config by dotted key. A key that it lacks gets the value of its day."""
+    for version in range(description["format_version"], FORMAT_VERSION):
+        description = _UPGRADES[version](description)
+    return description
+
 
 def optimizer_of_format_1(stored: dict[str, Any], template: dict[str, Any]) -> dict[str, Any]:
     """Muon's momentum was in stacks of matrices, named by their sides. Now it is by kernel."""

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,15 @@ import optax
 from flax import traverse_util
 from jax import Array
 
+from diffnat_jax.arrays import AnyArray, Params, Shapes
 from diffnat_jax.parallel import pieces
-from diffnat_jax.trees import AnyArray, Params, Shapes
 
 OPTIMIZERS = ("muon", "adamw")
 _ADAM_RMS = 0.2  # of an Adam update; scaled to it, Muon takes the same learning rates
 
 
 class MuonState(NamedTuple):
-    count: Array
+    count: Array  # type: ignore[assignment]
     mu: Params
 
 
@@ -90,7 +90,7 @@ class Optimization:
         def rate(updates: AnyArray) -> AnyArray:
             return learning_rate * self.warm_up(updates)
 
-        def rule_name(path: tuple[str, ...], _: Array) -> str:
+        def rule_name(path: tuple[Any, ...], _: Array) -> str:
             """Muon is for hidden matrices. The rest stay Adam's."""
             return "muon" if path[-1] == "kernel" and path[0] not in image_layers else "adamw"
 

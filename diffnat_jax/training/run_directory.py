@@ -1,20 +1,22 @@
 """The files of a run. docs/runs.md describes the format."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import filelock
 import numpy as np
+from flax import traverse_util
 
 from diffnat_jax import files
 from diffnat_jax.errors import UserError, require
+from diffnat_jax.training import migrations
 from diffnat_jax.training.lease import Lease
-from diffnat_jax.training.migrations import FORMAT_VERSION
 
 _WRITTEN = frozenset(
     [
@@ -29,12 +31,33 @@ _WRITTEN = frozenset(
 )
 
 
+Settings: TypeAlias = dict[str, Any]  # a config's values, by dotted key
+
+
+def flattened(nested: Mapping[str, Any]) -> Settings:
+    """With tuples for JSON's lists."""
+    flat = traverse_util.flatten_dict(dict(nested), sep=".")
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in flat.items()}
+
+
+class Started(NamedTuple):
+    version: str  # of this package
+    recipe: str | None  # the shipped one that gave the defaults, if that is known
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    settings: Settings
+    data: str  # the digest of the training images
+    started: Started
+
+
 class RunDirectory:
     def __init__(self, path: files.PathLike) -> None:
         self.path = files.locate(path)
         self.checkpoints = self.path / "checkpoints"
         self._description = self.path / "run.json"
-        self._prior = self.path / "prior.npy"
+        self._memory = self.path / "prior.npy"
         self._lease: Lease | None = None
 
     def __str__(self) -> str:
@@ -50,24 +73,30 @@ class RunDirectory:
     def exists(self) -> bool:
         return self._description.exists()
 
-    def description(self) -> dict[str, Any]:
-        """`config`, as nested dictionaries, and `data`, the digest of the training images."""
+    def description(self) -> Description:
+        """In today's format, whichever release wrote it."""
         require(self.exists(), f"{self} is not a run directory: it has no run.json.")
         try:
-            description = json.loads(self._description.read_text())
-            version = description["format_version"]
+            stored = json.loads(self._description.read_text())
+            version = stored["format_version"]
+            if version <= migrations.FORMAT_VERSION:
+                stored = migrations.upgraded(stored | {"config": flattened(stored["config"])})
+                return Description(stored["config"], stored["data"], Started(**stored["started"]))
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"{self._description} is damaged, or is not ours: {error}") from error
-        require(
-            version <= FORMAT_VERSION,
-            f"{self} has format {version}, and this version reads up to {FORMAT_VERSION}. "
-            "Upgrade diffnat_jax.",
+        raise UserError(
+            f"{self} has format {version}, and this version reads up to "
+            f"{migrations.FORMAT_VERSION}. Upgrade diffnat_jax."
         )
-        return description
 
-    def describe(self, config: dict[str, Any], data: str) -> None:
-        description = {"format_version": FORMAT_VERSION, "config": config, "data": data}
-        files.write_json(self._description, description)
+    def describe(self, description: Description) -> None:
+        stored = {
+            "format_version": migrations.FORMAT_VERSION,
+            "config": traverse_util.unflatten_dict(description.settings, sep="."),
+            "data": description.data,
+            "started": description.started._asdict(),
+        }
+        files.write_json(self._description, stored)
 
     def require_ours(self) -> None:
         """Refuses a folder that is not a run and has files where a run would write."""
@@ -97,11 +126,11 @@ class RunDirectory:
         if self._lease:
             self._lease.require_held()
 
-    def write_prior(self, memory: np.ndarray | None) -> None:
+    def write_memory(self, memory: np.ndarray | None) -> None:
         if memory is None:
-            self._prior.unlink(missing_ok=True)
+            self._memory.unlink(missing_ok=True)
         else:
-            files.write_array(self._prior, memory)
+            files.write_array(self._memory, memory)
 
-    def read_prior(self) -> np.ndarray | None:
-        return np.load(io.BytesIO(self._prior.read_bytes())) if self._prior.exists() else None
+    def read_memory(self) -> np.ndarray | None:
+        return np.load(io.BytesIO(self._memory.read_bytes())) if self._memory.exists() else None

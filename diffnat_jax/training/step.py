@@ -11,11 +11,12 @@ from clu import metrics
 from jax import Array
 
 from diffnat_jax import parallel
+from diffnat_jax.arrays import AnyArray, Params, shaped, shapes_of
 from diffnat_jax.data.batches import Batch
+from diffnat_jax.objective.loss import Constants, Objective
+from diffnat_jax.objective.weights import Frozen
 from diffnat_jax.parallel import pieces
-from diffnat_jax.tasks.task import Task, Weights
 from diffnat_jax.training.optimization import Optimization
-from diffnat_jax.trees import AnyArray, Params, Shapes
 
 
 class State(NamedTuple):
@@ -43,44 +44,66 @@ class Status(NamedTuple):
     requests: Requests
 
 
+class Arguments(NamedTuple):
+    """The same in every step. As arguments, other values of them compile nothing new."""
+
+    constants: Constants
+    seed: AnyArray
+    learning_rate: AnyArray
+
+
+Carry = tuple[State, metrics.Collection]  # with the means of the logged values since the last line
 _STATE_AXES: Any = State(None, None, 0, 0, None, None)  # type: ignore[arg-type]
+_INITIAL_KEY, _STEP_KEYS = range(2)  # folded into the seed's key
 
 
 class Trainer:
-    """`trainer.step((state, window), frozen, (batch, requests))` gives that pair and a `Status`.
-
-    The window holds the means of the logged values since it was last emptied, on the devices.
-    """
+    """`trainer.step(carry, arguments, (batch, requests))` gives the next carry and a `Status`."""
 
     def __init__(
-        self, task: Task, optimization: Optimization, seed: int, batch_size: int, accumulate: int
+        self, objective: Objective, optimization: Optimization, seed: int, accumulate: int
     ) -> None:
-        self.task, self.optimization, self.seed = task, optimization, seed
-        self.batch_size, self.accumulate = batch_size, accumulate
-        self.parts = parallel.device_count() * accumulate
-        names = ("loss", *task.loss_names, "grad_norm")
-        self.window = metrics.Collection.create(
+        self.objective, self.optimization, self.seed = objective, optimization, seed
+        self._task, self._accumulate = objective.task, accumulate
+        names = ("loss", *objective.terms, "grad_norm")
+        self._means = metrics.Collection.create(
             **{n: metrics.Average.from_output(n) for n in names}
         )
         carried = _STATE_AXES, None
-        self._mapped = parallel.pmap(self._step, (carried, None, 0), (carried, None), donates=True)
-        self._join = parallel.pmap(lambda ema: pieces.joined(ema, self._shapes), 0, None)
-        self._seed = parallel.replicate(np.uint32(seed))  # an argument, so seeds share a program
-
-    def step(self, carry: tuple[State, Any], frozen: Any, inputs: tuple[Batch, Requests]) -> Any:
-        return self._mapped(carry, (frozen, self._seed), inputs)
-
-    @functools.cached_property
-    def _shapes(self) -> Shapes:
-        return self.task.param_shapes()
-
-    def _transformation(self, learning_rate: AnyArray) -> optax.GradientTransformation:
-        return self.optimization.transformation(
-            learning_rate, self._shapes, ("conv_in", "conv_out")
+        self.step = parallel.Program(self._step, (carried, None, 0), (carried, None), donates=True)
+        self._join = parallel.Program(
+            lambda ema: pieces.joined(ema, self._task.param_shapes), (0,), None
         )
 
-    def initial_params(self) -> Any:
-        return self.task.initial_params(jax.random.fold_in(jax.random.key(self.seed), 0))
+    def arguments(self, constants: Constants) -> Arguments:
+        return Arguments(
+            constants, np.uint32(self.seed), np.float32(self.optimization.learning_rate)
+        )
+
+    def no_means(self) -> metrics.Collection:
+        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(self._means.empty))
+
+    def argument_shapes(self) -> tuple[Carry, Arguments, tuple[Batch, Requests]]:
+        """Of the step, on one device."""
+        whole, (row, constants) = self.whole_shapes, self.objective.shapes()
+        ema, optimizer = pieces.shapes((whole.ema, whole.optimizer))
+        batch = parallel.part_shapes(Batch(row, shaped(dtype=np.int32)), self.objective.batch_size)
+        requests = Requests(stop=shaped(dtype=bool), save=shaped(dtype=bool))
+        carry = whole._replace(ema=ema, optimizer=optimizer), self.no_means()
+        return shapes_of((carry, self.arguments(constants), (batch, requests)))
+
+    def lower(self) -> jax.stages.Lowered:
+        return self.step.lower(*self.argument_shapes())
+
+    def _transformation(self, learning_rate: AnyArray) -> optax.GradientTransformation:
+        shapes, image_layers = self._task.param_shapes, self._task.network.image_layers
+        return self.optimization.transformation(learning_rate, shapes, image_layers)
+
+    def initial_params(self, frozen: Frozen) -> Params:
+        # Layer by layer and eagerly, since one program for all of them is slow to compile.
+        with jax.transfer_guard("allow"):
+            key = jax.random.fold_in(jax.random.key(self.seed), _INITIAL_KEY)
+            return self._task.initial_params(key, frozen)
 
     def _fresh(self, params: Params) -> State:
         zero, ema = np.int32(0), params if self.optimization.ema_decay else None
@@ -88,7 +111,7 @@ class Trainer:
 
     @functools.cached_property
     def whole_shapes(self) -> State:
-        return jax.eval_shape(self._fresh, self._shapes)
+        return jax.eval_shape(self._fresh, self._task.param_shapes)
 
     @functools.cached_property
     def spread(self) -> pieces.Spread:
@@ -98,62 +121,55 @@ class Trainer:
         def fresh(whole: Params, _: Array) -> State:
             return self._fresh(pieces.own(whole))._replace(params=whole)
 
-        program = parallel.pmap(fresh, (None, 0), _STATE_AXES)
+        program = parallel.Program(fresh, (None, 0), _STATE_AXES)
         return program(parallel.replicate(params), parallel.on_each_device(0))
 
     def from_whole(self, state: State) -> State:
-        cut = parallel.pmap(lambda ema, _: pieces.own(ema), (None, 0))
+        cut = parallel.Program(lambda ema, _: pieces.own(ema), (None, 0))
         ema = cut(parallel.replicate(state.ema), parallel.on_each_device(0))
         replicated = parallel.replicate(state._replace(ema=None, optimizer=()))
         return replicated._replace(ema=ema, optimizer=self.spread.to_pieces(state.optimizer))
 
     def to_whole(self, state: State) -> State:
         """The weights on the host, and the optimiser as global arrays that stay on the devices."""
-        ema = None if state.ema is None else self._join(state.ema)
+        ema = None if state.ema is None else self.for_sampling(state)
         on_host = jax.device_get(state._replace(ema=ema, optimizer=()))
         return on_host._replace(optimizer=self.spread.from_pieces(state.optimizer))
 
     def for_sampling(self, state: State) -> Params:
         return state.params if state.ema is None else self._join(state.ema)
 
-    def _gradients(self, weights: Weights, key: Array, batch: Batch) -> tuple[Any, Any]:
-        """The mean loss terms and gradients over this device's examples."""
+    def _gradients(
+        self, params: Params, constants: Constants, key: Array, batch: Batch
+    ) -> tuple[Params, dict[str, Array]]:
+        """With the loss and its terms, as means over this device's examples."""
 
-        def loss(params: Any, part: Batch) -> tuple[Array, dict[str, Array]]:
-            terms = self.task.losses(weights._replace(params=params), key, part, self.batch_size)
+        def loss(params: Params, part: Batch) -> tuple[Array, dict[str, Array]]:
+            terms = self.objective.losses(params, constants, key, part)
             total = jnp.sum(jnp.stack(list(terms.values())))
             return total, {"loss": total, **terms}
 
-        def evaluate(part: Batch) -> tuple[Any, Any]:
-            return jax.grad(loss, has_aux=True)(weights.params, part)
-
-        if self.accumulate == 1:
-            return evaluate(batch)
-
-        def add(total: Any, part: Batch) -> tuple[Any, Any]:
-            gradients, terms = evaluate(part)
-            return optax.tree.add_scale(total, 1 / self.accumulate, gradients), terms
-
-        parts = jax.tree.map(lambda x: x.reshape(self.accumulate, -1, *x.shape[1:]), batch)
-        gradients, terms = jax.lax.scan(add, optax.tree.zeros_like(weights.params), parts)
-        return gradients, jax.tree.map(jnp.mean, terms)
+        # This deals the examples to the passes in turn, as `Batch` promises.
+        size = len(batch.index) // self._accumulate if self._accumulate > 1 else None
+        mean = optax.microbatching.AccumulationType.MEAN
+        with parallel.precision_of(self._task.network.dtype):
+            return optax.microbatch(jax.grad(loss, has_aux=True), 1, size, mean)(params, batch)
 
     def _step(
-        self, carry: tuple[State, Any], constants: Any, inputs: tuple[Batch, Requests]
-    ) -> Any:
-        (state, window), (frozen, seed), (batch, requests) = carry, constants, inputs
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), 1), state.step)
-        with parallel.precision_of(self.task.network.dtype):
-            gradients, values = self._gradients(Weights(state.params, frozen), key, batch)
+        self, carry: Carry, arguments: Arguments, inputs: tuple[Batch, Requests]
+    ) -> tuple[Carry, Status]:
+        (state, means), (batch, requests) = carry, inputs
+        key = jax.random.fold_in(jax.random.key(arguments.seed), _STEP_KEYS)
+        key = jax.random.fold_in(key, state.step)
+        gradients, values = self._gradients(state.params, arguments.constants, key, batch)
         gradients = pieces.own_of_mean(gradients)
-        values, requests = parallel.mean_over_devices(
-            (values, optax.tree.cast(requests, jnp.float32))
-        )
+        requests = optax.tree.cast(requests, jnp.float32)
+        values, requests = parallel.mean_over_devices((values, requests))
         values["grad_norm"] = pieces.norm(gradients, state.params)
         finite = jnp.isfinite(values["loss"] + values["grad_norm"])
 
         before = pieces.own(state.params)
-        transformation = self._transformation(self.optimization.learning_rate)
+        transformation = self._transformation(arguments.learning_rate)
         updates, optimizer = transformation.update(gradients, state.optimizer, before)
         params = optax.apply_updates(before, updates)
         share = self.optimization.ema_share(state.step - state.skipped)
@@ -164,8 +180,15 @@ class Trainer:
         params = pieces.joined(params, state.params)
 
         in_a_row = jnp.where(finite, 0, state.skipped_in_a_row + 1)
-        state = State(state.step + 1, params, ema, optimizer, state.skipped + ~finite, in_a_row)
-        latest = self.window.single_from_model_output(
+        state = State(
+            state.step + 1,
+            params,
+            ema,
+            optimizer,
+            state.skipped + jnp.where(finite, 0, 1),
+            in_a_row,
+        )
+        latest = self._means.single_from_model_output(
             mask=finite[None], **{name: value[None] for name, value in values.items()}
         )
-        return (state, window.merge(latest)), Status(in_a_row, requests)
+        return (state, means.merge(latest)), Status(in_a_row, requests)

@@ -72,6 +72,17 @@ def test_eval_needs_only_the_run_and_agrees_with_scoring_saved_samples(run, phot
         assert saved[name] == pytest.approx(result[name], rel=1e-6)
 
 
+def test_eval_compares_with_the_eval_source_unless_told_otherwise(run, photos, tmp_path):
+    pixels, workdir = helpers.crops(5, 8, seed=9), shutil.copytree(run, tmp_path / "run")
+    held_out = helpers.write_images(tmp_path / "held out", pixels)
+    helpers.train(workdir, photos, {"data.eval_source": held_out, "train.steps": 21})
+    command = ["eval", "--workdir", workdir, "--metrics=kurtosis"]
+    expected = diffnat_jax.kurtosis_spread(pixels).mean()
+    assert diffnat_json(*command)["kurtosis_spread_reference"] == helpers.near(expected, rel=1e-4)
+    protocol = diffnat_json(*command, "--reference", photos)["protocol"]["kurtosis_spread"]
+    assert protocol["reference_count"] == 24
+
+
 def test_default_metrics_without_weights_are_unavailable_and_named_ones_fail(
     run, monkeypatch, tmp_path
 ):

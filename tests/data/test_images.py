@@ -63,7 +63,7 @@ def test_any_mode_and_size_gives_the_right_square(mode, width, height, side, gre
         else Image.new("L", (width, height), grey).convert(mode)
     )
     pixels = reread(image, "TIFF" if mode in ("CMYK", "F") else "PNG").astype(np.uint8)
-    squared = np.asarray(images.square(Image.fromarray(pixels), side))
+    squared = np.asarray(images.fitted(Image.fromarray(pixels), (side, side)))
     np.testing.assert_array_equal(squared, np.full((side, side, 3), grey))
 
 
@@ -112,7 +112,7 @@ def test_mpo_gives_its_first_picture():
 def test_the_crop_is_central_and_resizing_is_antialiased():
     pixels = np.zeros((218, 178, 3), np.uint8)
     pixels[:20] = pixels[198:] = pixels[:, ::2] = 255
-    assert np.abs(np.asarray(images.square(Image.fromarray(pixels), 32)) - 127.5).max() < 12
+    assert np.abs(np.asarray(images.fitted(Image.fromarray(pixels), (32, 32))) - 127.5).max() < 12
 
 
 def test_a_large_jpeg_decoded_at_a_lower_scale_gives_nearly_the_same_square():
@@ -121,7 +121,10 @@ def test_a_large_jpeg_decoded_at_a_lower_scale_gives_nearly_the_same_square():
     quick, full = images.decode(buffer.getvalue(), 32), images.decode(buffer.getvalue())
     assert quick.width < full.width
     assert (
-        np.abs(np.subtract(images.square(quick, 32), images.square(full, 32), dtype=int)).mean() < 1
+        np.abs(
+            np.subtract(images.fitted(quick, (32, 32)), images.fitted(full, (32, 32)), dtype=int)
+        ).mean()
+        < 1
     )
 
 

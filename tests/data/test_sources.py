@@ -14,6 +14,7 @@ from diffnat_jax import UserError
 from diffnat_jax.data import images
 from diffnat_jax.data.batches import training_batches
 from diffnat_jax.data.cache import load_dataset
+from diffnat_jax.data.dataset import Dataset, Fields
 from diffnat_jax.data.sources import open_source
 from tests.helpers import crops, write_images
 
@@ -42,7 +43,7 @@ def messages(caplog, monkeypatch):
 
 
 def load(path, side=16):
-    return load_dataset(open_source(str(path)), side)
+    return load_dataset(open_source(str(path)), (side, side, 3))
 
 
 def messy_source(tmp_path, kind):
@@ -63,7 +64,7 @@ def test_every_file_is_used_named_or_passed_over_on_every_start(tmp_path, kind, 
     source = messy_source(tmp_path, kind)
     for _ in range(2):
         messages.clear()
-        np.testing.assert_array_equal(load(source).pixels, PIXELS[:3])
+        np.testing.assert_array_equal(load(source).fields.pixels, PIXELS[:3])
         assert "3 images used, 2 skipped" in messages.text
         assert all(part in messages.text for part in ("cut.png: ", "empty.jpg: empty", "1 .txt"))
 
@@ -82,7 +83,7 @@ def test_links_are_followed_once_and_dead_ones_named(tmp_path, messages):
     (folder := tmp_path / "photos").mkdir()
     for name, target in {"in": tmp_path / "elsewhere", "loop": folder, "dead.png": "gone"}.items():
         (folder / name).symlink_to(target)
-    assert len(load(folder).pixels) == 4
+    assert len(load(folder).fields.pixels) == 4
     assert "dead.png" in messages.text
 
 
@@ -91,13 +92,13 @@ def test_the_cache_follows_content_and_settings_not_paths_or_times(tmp_path, mon
     first = load(folder)
     with monkeypatch.context() as patch:
         patch.setattr(images, "decode", None)
-        assert load(shutil.copytree(folder, tmp_path / "copy")).content == first.content
-    assert load(folder, 8).pixels.shape == (4, 8, 8, 3)
+        assert load(shutil.copytree(folder, tmp_path / "copy")).digest == first.digest
+    assert load(folder, 8).fields.pixels.shape == (4, 8, 8, 3)
 
     stat = (folder / "000000.bmp").stat()
     write_images(folder, PIXELS[3:], "bmp")  # the same size, and then the same time
     os.utime(folder / "000000.bmp", ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    np.testing.assert_array_equal(load(folder).pixels[0], PIXELS[3])
+    np.testing.assert_array_equal(load(folder).fields.pixels[0], PIXELS[3])
 
 
 def test_memory_does_not_grow_with_the_dataset(tmp_path):
@@ -106,7 +107,7 @@ def test_memory_does_not_grow_with_the_dataset(tmp_path):
     dataset = load(folder, 256)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < dataset.pixels.nbytes / 4
+    assert peak < dataset.fields.pixels.nbytes / 4
 
 
 def write_table(path, contents):
@@ -124,10 +125,10 @@ def tables(tmp_path):
 
 
 def test_parquet_folders_files_and_splits(tables):
-    np.testing.assert_array_equal(load(tables).pixels, PIXELS[:3])
-    np.testing.assert_array_equal(load(f"hf:{tables}:test").pixels, PIXELS[3:])
+    np.testing.assert_array_equal(load(tables).fields.pixels, PIXELS[:3])
+    np.testing.assert_array_equal(load(f"hf:{tables}:test").fields.pixels, PIXELS[3:])
     np.testing.assert_array_equal(
-        load(tables / "data/test-00000-of-00001.parquet").pixels, PIXELS[3:]
+        load(tables / "data/test-00000-of-00001.parquet").fields.pixels, PIXELS[3:]
     )
     with pytest.raises(UserError, match="does not select one split"):
         load(f"hf:{tables}:validation")
@@ -142,23 +143,23 @@ def test_a_hub_dataset_downloads_only_its_split(tables, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda *_, **__: names)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    np.testing.assert_array_equal(load("hf:owner/photos:test").pixels, PIXELS[3:])
+    np.testing.assert_array_equal(load("hf:owner/photos:test").fields.pixels, PIXELS[3:])
     assert asked == [("owner/photos", "data/test-00000-of-00001.parquet", "dataset")]
 
 
 def test_batches_cover_each_epoch_once_and_resume_from_any_step():
     pixels = np.arange(10, dtype=np.uint8).reshape(10, 1, 1, 1)
 
-    def order(first, count, parts=1, seed=0):
-        batches = training_batches(pixels, 4, parts, seed, first)
+    def order(first, count, seed=0):
+        batches = training_batches(Dataset(Fields(pixels), ""), 4, seed, first)
         rows = [next(batches) for _ in range(count)]
         batches.close()
         return np.concatenate(
-            [np.ravel(b.pixels)[np.argsort(np.ravel(b.index))] for b in rows]
+            [np.ravel(b.fields.pixels)[np.argsort(np.ravel(b.index))] for b in rows]
         ).tolist()
 
     whole = order(0, 5)
     assert sorted(whole[:10]) == sorted(whole[10:]) == list(range(10))
     assert whole[:10] != whole[10:]
     assert order(3, 2) == whole[12:]
-    assert order(0, 5, parts=2) == whole != order(0, 5, seed=1)
+    assert whole != order(0, 5, seed=1)

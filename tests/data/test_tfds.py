@@ -49,7 +49,8 @@ def test_gives_the_same_pixels_as_a_folder(celeb_a, existing, tmp_path):
         celeb_a(file_format=existing).download_and_prepare(download_config=config)
     folder = helpers.write_images(tmp_path / "faces", FACES, "jpg")
     ours, theirs = (
-        load_dataset(open_source(name), 64).pixels for name in ("tfds:celeb_a", str(folder))
+        load_dataset(open_source(name), (64, 64, 3)).fields.pixels
+        for name in ("tfds:celeb_a", str(folder))
     )
     np.testing.assert_array_equal(np.unique(ours, axis=0), np.unique(theirs, axis=0))
     assert list(tmp_path.glob(f"tfds/celeb_a/*/*.{existing or 'array_record'}-*"))

@@ -7,6 +7,7 @@ import scipy.ndimage
 import scipy.special
 import scipy.stats
 
+import diffnat_jax
 from diffnat_jax import UserError
 from diffnat_jax.diffusion import PROCESSES, BlueNoise, Edge, EdgeFlow, Flow, InverseHeat, Isotropic
 from diffnat_jax.diffusion.blue_noise import blue
@@ -134,6 +135,35 @@ def test_edge_flow_estimate_improves_on_the_isotropic_one():
     assert ours < plain / 5
 
 
+@pytest.mark.parametrize("name", PROCESSES)
+def test_a_time_for_each_example_or_one_for_all(name):
+    """With three examples, times that broadcast over the channels would raise no error."""
+    process = diffnat_jax.process(name)
+    for given, times in ((np.ravel(T), T), (0.3, at(0.3, 0.3, 0.3))):
+        ours, expected = (
+            jax.jit(process.corrupt)(CLEAN, NOISE, given),
+            process.corrupt(CLEAN, NOISE, times),
+        )
+        np.testing.assert_allclose(ours.noisy, expected.noisy, atol=1e-5)
+        np.testing.assert_allclose(
+            ours.weight * ours.target, expected.weight * expected.target, atol=1e-3
+        )
+        estimates = [process.estimate(expected.target, expected.noisy, t=t) for t in (given, times)]
+        np.testing.assert_allclose(*estimates, atol=1e-5)
+
+
+def test_wrong_times_and_keys_are_refused():
+    edge = diffnat_jax.process("edge", tau="cosine")
+    assert edge == Edge(tau="cosine")
+    for corrupt in (edge.corrupt, jax.jit(edge.corrupt)):
+        with pytest.raises(UserError, match="a fraction"):
+            corrupt(CLEAN, NOISE, np.array([10, 500, 999]))
+    with pytest.raises(UserError, match="2 times for 3 images"):
+        edge.corrupt(CLEAN, NOISE, [0.1, 0.2])
+    with pytest.raises(UserError, match="has no tua; it has schedule"):
+        diffnat_jax.process("edge", tua="one")
+
+
 def test_edge_flow_refuses_a_path_that_jumps():
     with pytest.raises(UserError, match="jumps"):
         EdgeFlow(tau="linear")
@@ -167,21 +197,28 @@ def test_blue_noise_loss_is_the_papers():
     assert np.mean(weight * target**2) == pytest.approx(float(expected), rel=1e-4)
 
 
-def test_inverse_heat_levels_and_prior_match_scipy():
-    widths = np.append(0, np.geomspace(0.5, 12, 200))
+@pytest.mark.parametrize("height", [16, 10])
+def test_inverse_heat_levels_and_prior_match_scipy(height):
+    widths, clean, noise = (
+        np.append(0, np.geomspace(0.5, 12, 200)),
+        CLEAN[:, :height],
+        NOISE[:, :height],
+    )
 
     def level(k):
-        squares = (np.arange(16)[:, None] ** 2 + np.arange(16) ** 2)[..., None]
-        decay = np.exp(-(np.pi**2) * squares * widths[k] ** 2 / (2 * 16**2))
-        return scipy.fft.idctn(scipy.fft.dctn(np.asarray(CLEAN), axes=(1, 2)) * decay, axes=(1, 2))
+        squares = ((np.arange(height)[:, None] / height) ** 2 + (np.arange(16) / 16) ** 2)[
+            ..., None
+        ]
+        decay = np.exp(-(np.pi**2) * squares * widths[k] ** 2 / 2)
+        return scipy.fft.idctn(scipy.fft.dctn(np.asarray(clean), axes=(1, 2)) * decay, axes=(1, 2))
 
     process = InverseHeat()
     for k in (1, 80, 200):
-        noisy, target, _ = process.corrupt(CLEAN, NOISE, at(k / 200))
-        np.testing.assert_allclose(noisy, level(k) + 0.02 * NOISE, atol=1e-5)
+        noisy, target, _ = process.corrupt(clean, noise, at(k / 200))
+        np.testing.assert_allclose(noisy, level(k) + 0.02 * noise, atol=1e-5)
         np.testing.assert_allclose(
             process.estimate(target, noisy, at(k / 200)), level(k - 1), atol=1e-5
         )
     np.testing.assert_allclose(
-        process.prior(0 * NOISE, process.remember(CLEAN)), level(200), atol=1e-5
+        process.prior(0 * noise, process.memory_of(clean)), level(200), atol=1e-5
     )

@@ -18,9 +18,9 @@ def white(shape, draw=1000):
 
 
 def solve(process, denoiser, sampler, start, times):
-    backward = samplers.Backward(process, denoiser, clip=None)
+    reverse = samplers.ReverseProcess(process, denoiser, clip=None)
     return samplers.run(
-        backward, sampler, start, jnp.asarray(times), lambda i: white(start.shape, i)
+        reverse, sampler, start, jnp.asarray(times), lambda i: white(start.shape, i)
     )[0]
 
 
@@ -189,6 +189,6 @@ def test_inverse_heat_recovers_a_few_images():
         likelihoods, targets = jax.vmap(component)(images)
         return (jax.nn.softmax(likelihoods, axis=0) * targets).sum(0)
 
-    start = process.prior(white(truth.shape), process.remember(truth))
+    start = process.prior(white(truth.shape), process.memory_of(truth))
     result = solve(process, denoise, "ancestral", start, process.sampling_times(200, 1))
     np.testing.assert_allclose(result, truth, atol=1e-3)

@@ -6,7 +6,7 @@ DIFFNAT_TEST_DATA.
 
 import pytest
 
-from diffnat_jax.models.published import FILES
+from diffnat_jax.weights.published import FILES
 from tests.helpers import REAL_DATA, diffnat_json, needs_real_data
 
 PUBLISHED = {

@@ -7,6 +7,7 @@ import scipy.spatial
 import scipy.stats
 
 from diffnat_jax.evaluation import detector, statistics
+from diffnat_jax.evaluation.metrics import METRICS
 
 
 def normal(count, width, seed, shift=0.0):
@@ -49,6 +50,13 @@ def test_coverage_matches_a_kd_tree():
     expected = (scipy.spatial.distance.cdist(points, manifold) <= radii).any(1).mean()
     assert statistics.coverage(points, manifold) == pytest.approx(expected, abs=1e-3)
     assert statistics.coverage(manifold, manifold) == 1
+
+
+def test_a_collapsed_model_is_precise_and_recalls_little():
+    real = normal(300, 4, 0)
+    collapsed = 0.1 * real[:100]
+    assert METRICS["precision"].reduce(collapsed, real) > 0.95
+    assert METRICS["recall"].reduce(collapsed, real) < 0.05
 
 
 def test_mean_cosine_is_over_all_pairs():

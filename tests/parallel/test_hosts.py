@@ -11,6 +11,7 @@ import portpicker
 import pytest
 
 import diffnat_jax
+from diffnat_jax.training import plan
 from tests import helpers
 from tests.helpers import finish, logged, process, refusal, saved_steps, train_command
 
@@ -85,6 +86,15 @@ def test_hosts_with_2_and_16_cores_evaluate_together(run, tmp_path):
     outputs = [re.sub(r"(?s)^[^{]*", "", text) for text in outputs]  # Gloo greets on stdout
     assert json.loads(outputs[0])["kurtosis_spread"] == helpers.near(expected.mean(), rel=1e-2)
     assert outputs[1] == ""
+
+
+def test_a_dry_run_plans_for_all_hosts(photos, tmp_path):
+    settings = {"kc.weight": 0, "model.multipliers": 1}
+    command = [*train_command(tmp_path, photos, settings), "--dry-run", "--json"]
+    with two_hosts(command) as hosts:
+        output, _ = (finish(host)[0] for host in hosts)
+    planned, alone = json.loads(output[output.index("{") :]), helpers.experiment(settings).trainer()
+    assert planned["flops_per_step"] == plan.step_flops(alone)
 
 
 def test_hosts_that_do_not_share_the_run_directory_are_refused(run, photos, tmp_path):

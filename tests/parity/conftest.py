@@ -4,7 +4,7 @@ import hashlib
 import pytest
 import torch
 
-from diffnat_jax.models import published
+from diffnat_jax.weights import published
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,6 @@ import pytest
 import torch
 
 import diffnat_jax
-from diffnat_jax.data.batches import Batch
-from diffnat_jax.tasks.task import Weights
 from tests import helpers
 from tests.parity.torch_helpers import assert_close, nchw, nhwc, perturbed
 
@@ -57,16 +55,13 @@ def test_latent_super_resolution_trains_with_kc_through_the_decoder_and_upscales
         "model.multipliers": 1,
         "train.steps": 5,
     }
-    task = helpers.experiment(settings).task
+    objective = helpers.experiment(settings).objective
+    batch, constants = helpers.prepared(objective, helpers.crops(8, 8))
 
-    def kc(params, frozen):
-        return task.losses(
-            Weights(params, frozen), jax.random.key(0), Batch(helpers.crops(8, 8), np.arange(8)), 8
-        )["kc"]
+    def kc(params, constants):
+        return objective.losses(params, constants, jax.random.key(0), batch(np.arange(8)))["kc"]
 
-    gradients = jax.jit(jax.grad(kc))(
-        helpers.random_params(task.network.param_shapes()), {"codec": task.codec.load()}
-    )
+    gradients = jax.jit(jax.grad(kc))(helpers.random_params(objective.task.param_shapes), constants)
     assert 0 < np.abs(gradients["conv_in"]["kernel"]).max() < np.inf
     run = helpers.train(tmp_path / "run", photos, settings)
     assert set(helpers.state(run).params) == set(gradients)

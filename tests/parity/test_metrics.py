@@ -18,11 +18,12 @@ from PIL import Image, ImageFilter
 from torchvision import transforms
 
 import diffnat_jax
+from diffnat_jax.arrays import shapes_of
 from diffnat_jax.data.sources import open_source
 from diffnat_jax.evaluation import image_sets
 from diffnat_jax.evaluation.extractors import Options
 from diffnat_jax.evaluation.scoring import Scorer
-from diffnat_jax.models import lpips as our_lpips
+from diffnat_jax.pretrained import lpips as our_lpips
 from tests import helpers
 from tests.helpers import diffnat_json, write_images
 from tests.parity.torch_helpers import assert_close, nchw, nhwc, perturbed
@@ -232,6 +233,7 @@ def test_lpips_with_its_real_heads_as_a_score_and_as_a_loss(
     loss = jax.value_and_grad(lambda x, stages: our_lpips.distance(name, stages, x, b).mean())
     value, gradient = jax.jit(loss)(a, our_lpips.load(name)[0])
     assert value == pytest.approx(expected.item(), rel=1e-4)
+    assert our_lpips.shapes(name) == shapes_of(our_lpips.load(name)[0])
     # Rounding flips a few ReLUs and max-pool ties, so the gradients agree in norm, not everywhere.
     assert np.linalg.norm(gradient - nhwc(leaf.grad)) < 0.02 * np.linalg.norm(gradient)
     if name == "alex":

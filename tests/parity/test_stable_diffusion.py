@@ -13,13 +13,17 @@ import transformers
 import diffnat_jax
 from benchmarks import random_pipeline
 from benchmarks.peer.kurtosis import spread as their_spread
-from diffnat_jax.data.batches import Batch
+from diffnat_jax.arrays import shaped
+from diffnat_jax.build import runs
 from diffnat_jax.data.cache import load_dataset
 from diffnat_jax.data.sources import open_source
-from diffnat_jax.models import diffusers_unet, hub, weights
-from diffnat_jax.models.unet import UNet
-from diffnat_jax.tasks import generation, rescaling
-from diffnat_jax.tasks.task import Weights
+from diffnat_jax.diffusers_io import unet_config
+from diffnat_jax.inference import generation
+from diffnat_jax.networks.network import Conditioning
+from diffnat_jax.networks.unet import UNet
+from diffnat_jax.objective.forward import Draws
+from diffnat_jax.personalisation import rescaling
+from diffnat_jax.weights import hub, torch_layout
 from tests import helpers, tiny_pipeline
 from tests.parity.torch_helpers import assert_close, nchw, nhwc, perturbed
 
@@ -77,7 +81,9 @@ def test_tokens(base, old_files, tmp_path):
     if old_files:
         base = shutil.copytree(base, tmp_path / "old", ignore=shutil.ignore_patterns("tokenizer"))
         random_pipeline.write_vocabulary(base / "tokenizer")
-    np.testing.assert_array_equal(diffnat_jax.load(base).task.text.tokenizer(PROMPTS), expected)
+    np.testing.assert_array_equal(
+        diffnat_jax.load(base).task.condition.encoder.tokenizer(PROMPTS), expected
+    )
 
 
 @torch.no_grad()
@@ -89,12 +95,16 @@ def test_text_embeddings_and_unet_output(base, variant, tmp_path):
         pipeline.to(torch.float32)
     model, ids = diffnat_jax.load(base), their_ids(pipeline, PROMPTS[1:3])
     context = pipeline.text_encoder(ids)[0]
-    assert_close(model.task.context(model.weights, ids.numpy()), context.numpy())
+    assert_close(
+        model.task.condition.embed(model.weights, None, ids.numpy()).tokens, context.numpy()
+    )
     # Large enough that attention goes block by block.
     noisy, timesteps = torch.randn(2, 4, 32, 40), torch.tensor([3.0, 940.0])
     apply = jax.jit(model.task.network.apply)
     variables = {"params": model.weights.params}
-    ours = apply(variables, nhwc(noisy), timesteps.numpy(), None, context.numpy())
+    ours = apply(
+        variables, nhwc(noisy), timesteps.numpy(), Conditioning(tokens=context.numpy()), None
+    )
     assert_close(ours, nhwc(pipeline.unet(noisy, timesteps, context).sample))
 
 
@@ -103,7 +113,12 @@ def test_text_embeddings_and_unet_output(base, variant, tmp_path):
 def test_the_unet_at_full_size(tmp_path):
     config = random_pipeline.SIZES["v1"].unet
     theirs = perturbed(diffusers.UNet2DConditionModel(**config))
-    network = UNet(diffusers_unet.from_text_config(theirs.config, "v1"))
+    network = UNet(unet_config.from_text_config(theirs.config, "v1"), out_channels=4)
+    shapes = jax.eval_shape(
+        lambda: network.initial_params(
+            jax.random.key(0), (8, 8, 4), Conditioning(tokens=shaped(1, 77, 768))
+        )
+    )
     assert theirs.num_parameters() == 859_520_964
     noisy, timesteps, context = (
         torch.randn(1, 4, 64, 64),
@@ -113,9 +128,15 @@ def test_the_unet_at_full_size(tmp_path):
     apply = jax.jit(network.apply)
     for dtype, variant in ((torch.float32, None), (torch.float16, "fp16")):
         theirs.to(dtype).save_pretrained(folder := tmp_path / str(variant), variant=variant)
-        params = jax.device_put(diffusers_unet.read_params(folder, "", network.param_shapes()))
+        params = jax.device_put(hub.read_params(folder, "", shapes))
         ours = np.array(
-            apply({"params": params}, nhwc(noisy), timesteps.numpy(), None, context.numpy())
+            apply(
+                {"params": params},
+                nhwc(noisy),
+                timesteps.numpy(),
+                Conditioning(tokens=context.numpy()),
+                None,
+            )
         )
         del params
         shutil.rmtree(folder)
@@ -130,7 +151,7 @@ def test_a_guided_image(base, monkeypatch):
 
 def their_trainable(pipeline, recipe, params):
     """Sets the pipeline up as diffusers' example does, with our starting values."""
-    unet, ours = pipeline.unet, weights.to_torch(params)
+    unet, ours = pipeline.unet, torch_layout.to_torch(params)
     if recipe == "lora_kc":
         targets = ["to_q", "to_k", "to_v", "to_out.0"]
         unet.add_adapter(peft.LoraConfig(r=4, lora_alpha=4, target_modules=targets))
@@ -163,19 +184,19 @@ def their_trainable(pipeline, recipe, params):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_training_loss_and_its_gradients(base, recipe):
     changes = {"subject__prior_weight": 0.7, "kc__weight": 0.05, "data__flip": True}
-    task = helpers.experiment(tiny_pipeline.settings(base, **changes), recipe).task
-    params, frozen = task.initial_params(key := jax.random.key(11)), task.load_frozen()
+    built = helpers.experiment(tiny_pipeline.settings(base, **changes, train__batch_size=4), recipe)
+    task, photos, class_image = built.task, helpers.crops(4, 16), helpers.crops(1, 16, seed=1)
+    batch_of, constants = helpers.prepared(built.objective, photos, class_image)
+    params = task.initial_params(key := jax.random.key(11), constants.frozen)
     if recipe == "lora_kc":  # a fresh update is zero, and so is half of its gradient
-        params = helpers.random_params(task.param_shapes())
-    photos, class_image = helpers.crops(4, 16), helpers.crops(1, 16, seed=1)
-    frozen["tables"] = task.tables(frozen, photos, class_image)
-    batch = Batch(photos[::-1], np.arange(4), np.arange(4)[::-1])
+        params = helpers.random_params(task.param_shapes)
+    batch = batch_of(np.arange(4)[::-1], np.arange(4))
 
-    def loss(params, frozen):
-        terms = task.losses(Weights(params, frozen), key, batch, 4)
+    def loss(params, constants):
+        terms = built.objective.losses(params, constants, key, batch)
         return sum(terms.values()), terms
 
-    gradients, terms = jax.jit(jax.grad(loss, has_aux=True))(params, frozen)
+    gradients, terms = jax.jit(jax.grad(loss, has_aux=True))(params, constants)
 
     pipeline = their_pipeline(base)
     trainable, vae = their_trainable(pipeline, recipe, params), pipeline.vae
@@ -192,8 +213,10 @@ def test_the_training_loss_and_its_gradients(base, recipe):
         return (output - nchw(draws.noise)) ** 2, (noisy - noise * output) / signal, share
 
     photo_key, class_key, scale_key, _ = jax.random.split(key, 4)
-    draws = task.draw(photo_key, batch.index, 4)
-    images = np.where(draws.flip[:, None, None, None], batch.pixels[:, :, ::-1], batch.pixels)
+    draws = Draws.of(batch, photo_key, 4, task.shape)
+    images = np.where(
+        draws.flip[:, None, None, None], batch.fields.pixels[:, :, ::-1], batch.fields.pixels
+    )
     images, mask, prompts = images / 127.5 - 1, np.ones((4, 8, 8, 1)), ["a sks dog"] * 4
     assert 0 < draws.flip.sum() < 4
     if recipe == "custom_diffusion_kc":
@@ -205,18 +228,21 @@ def test_the_training_loss_and_its_gradients(base, recipe):
         assert 0 < mask.all((1, 2, 3)).sum() < 4
     errors, estimate, share = denoised(images, prompts, draws)
     mask = nchw(mask).expand_as(errors)
-    others = class_image.repeat(4, 0) / 127.5 - 1, [task.subject.class_prompt] * 4
+    others = class_image.repeat(4, 0) / 127.5 - 1, [built.subject.class_prompt] * 4
     spread = their_spread(vae.decode(estimate / vae.config.scaling_factor).sample.double())
     expected = {
         "denoising": ((errors * mask).sum((1, 2, 3)) / mask.sum((1, 2, 3)).clamp(min=1)).mean(),
-        "prior": 0.7 * denoised(*others, task.draw(class_key, batch.index, 4))[0].mean(),
+        "prior": 0.7 * denoised(*others, Draws.of(batch, class_key, 4, task.shape))[0].mean(),
         "kc": 0.05 * (share * spread * mask.amin((1, 2, 3))).mean(),
     }
     sum(expected.values()).backward()
 
     for name, value in expected.items():
         assert terms[name] == helpers.near(value.item(), rel=1e-4)
-    ours, theirs = weights.to_torch(gradients), {n: x.grad.numpy() for n, x in trainable.items()}
+    ours, theirs = (
+        torch_layout.to_torch(gradients),
+        {n: x.grad.numpy() for n, x in trainable.items()},
+    )
     assert set(ours) == set(theirs)
     if "new_word" in ours:
         assert_close(ours.pop("new_word"), theirs.pop("new_word")[-1])
@@ -238,7 +264,7 @@ def test_diffusers_loads_the_export_and_draws_our_image(
         pipeline.unet.load_attn_procs(out, weight_name=name, _pipeline=pipeline)
         pipeline.load_textual_inversion(out, weight_name="<new1>.safetensors")
     model = diffnat_jax.load(run)
-    prompt = f"a {model.task.subject.name} in the snow"
+    prompt = f"a {runs.open_run(run).experiment.subject.name} in the snow"
     ours = assert_same_image(model, pipeline, prompt, monkeypatch)
     before = assert_same_image(diffnat_jax.load(base), their_pipeline(base), prompt, monkeypatch)
     assert helpers.relative_error(ours, before) > 0.01
@@ -259,20 +285,17 @@ def test_real_photos_through_the_real_autoencoder(base, recipe, tmp_path):
     assert any(line["kc"] > 0 for line in helpers.logged(run))
 
     # One batch's loss is mostly luck, so before and after are compared on the same draws.
-    built = helpers.experiment(settings | {"kc.weight": 0}, recipe)
-    task, trained = built.task, diffnat_jax.load(run).weights
-    photos = np.asarray(load_dataset(open_source(str(dog)), 64).pixels)
-    frozen = trained.frozen | {
-        "tables": task.tables(trained.frozen, photos, built.class_images.load().pixels)
-    }
-    rows = np.arange(20)
-    batch = Batch(photos[rows % 5], rows, rows % 5)
-    loss = jax.jit(lambda values: task.losses(values, jax.random.key(1), batch, 20))
-    start = built.trainer().initial_params()
-    before, after = (jax.device_get(loss(Weights(x, frozen))) for x in (start, trained.params))
+    built = helpers.experiment(settings | {"kc.weight": 0, "train.batch_size": 20}, recipe)
+    trained, rows = diffnat_jax.load(run).weights, np.arange(20)
+    photos = load_dataset(open_source(str(dog)), (64, 64, 3))
+    pixels = (x.fields.pixels for x in (photos, built.objective.streams[1].images.load()))
+    batch, constants = helpers.prepared(built.objective, *pixels)
+    start, loss = built.trainer().initial_params(trained.frozen), jax.jit(built.objective.losses)
+    inputs = constants, jax.random.key(1), batch(rows % 5, rows)
+    before, after = (jax.device_get(loss(x, *inputs)) for x in (start, trained.params))
     print(recipe, before, after)
     assert all(after[name] < before[name] for name in before)
     assert all(jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), start, trained.params)))
-    untouched = weights.to_torch(trained.frozen["unet"])
+    untouched = torch_layout.to_torch(trained.frozen.base)
     theirs = hub.read_tensors(hub.weights_file(base, "unet/"))
     helpers.assert_same_bits(untouched, {name: theirs[name] for name in untouched})

@@ -7,11 +7,12 @@ import torch
 
 import diffnat_jax
 from diffnat_jax import files
+from diffnat_jax.diffusers_io import export
 from diffnat_jax.diffusion import Isotropic, samplers
 from diffnat_jax.diffusion.process import Prediction
-from diffnat_jax.models import weights
-from diffnat_jax.tasks.model import Model
-from diffnat_jax.tasks.task import Weights
+from diffnat_jax.inference.model import Model
+from diffnat_jax.networks.network import Conditioning
+from diffnat_jax.weights import torch_layout
 from tests import helpers
 from tests.parity.torch_helpers import assert_close, nchw, nhwc, perturbed
 
@@ -26,7 +27,9 @@ def cifar():
 
 
 def assert_same_output(model, theirs):
-    ours = jax.jit(model.task.network.apply)({"params": model.weights.params}, NOISE, TIMESTEPS)
+    ours = jax.jit(model.task.network.apply)(
+        {"params": model.weights.params}, NOISE, TIMESTEPS, Conditioning(), None
+    )
     assert_close(ours, nhwc(theirs(nchw(NOISE), torch.tensor(TIMESTEPS)).sample))
 
 
@@ -39,7 +42,9 @@ def test_real_weights_give_the_same_outputs_and_gradients(cifar):
     )
 
     def loss(params):
-        output = model.task.network.apply({"params": params}, NOISE, TIMESTEPS)
+        output = model.task.network.apply(
+            {"params": params}, NOISE, TIMESTEPS, Conditioning(), None
+        )
         return jnp.mean((output - target) ** 2), output
 
     gradients, ours = jax.jit(jax.grad(loss, has_aux=True))(model.weights.params)
@@ -47,7 +52,7 @@ def test_real_weights_give_the_same_outputs_and_gradients(cifar):
     ((output - nchw(target)) ** 2).mean().backward()
     assert_close(ours, nhwc(output))
     assert_close(
-        weights.to_torch(gradients), {n: p.grad.numpy() for n, p in theirs.named_parameters()}
+        torch_layout.to_torch(gradients), {n: p.grad.numpy() for n, p in theirs.named_parameters()}
     )
 
 
@@ -64,9 +69,11 @@ def test_real_weights_give_the_same_ddim_trajectory(cifar):
 
     @jax.jit
     def trajectory(params):
-        backward = samplers.Backward(model.task.process, model.task.denoiser(params))
+        reverse = samplers.ReverseProcess(
+            model.task.process, model.task.denoiser(helpers.unfrozen(params), Conditioning())
+        )
         return samplers.run(
-            backward, "ddim", NOISE, model.task.process.sampling_times(10, 1), lambda _: None
+            reverse, "ddim", NOISE, model.task.process.sampling_times(10, 1), lambda _: None
         )
 
     result, ours = trajectory(model.weights.params)
@@ -102,9 +109,9 @@ def test_dpm_solver_is_diffusers():
     x = nchw(NOISE)
     for t in scheduler.timesteps:
         x = scheduler.step(torch.sin(x + (t + 1) / 1000), t, x).prev_sample
-    backward = samplers.Backward(Isotropic(), lambda x, t: jnp.sin(x + t), clip=None)
+    reverse = samplers.ReverseProcess(Isotropic(), lambda x, t: jnp.sin(x + t), clip=None)
     ours, _ = samplers.run(
-        backward, "dpmpp_2m", NOISE, Isotropic().sampling_times(20, 1), lambda _: None
+        reverse, "dpmpp_2m", NOISE, Isotropic().sampling_times(20, 1), lambda _: None
     )
     assert_close(ours, nhwc(x))
 
@@ -121,29 +128,37 @@ def test_diffusers_loads_our_export(style, tmp_path):
     built = helpers.experiment(settings)
     model = Model(
         built.task,
-        Weights(helpers.random_params(built.task.network.param_shapes(), scale=0.2), {}),
+        helpers.unfrozen(helpers.random_params(built.task.param_shapes, scale=0.2)),
         built.sampling,
     )
-    files.write_folder(tmp_path, model.task.exported(model.weights.params), False)
+    files.write_folder(tmp_path, export.contents(model), False)
     pipeline = diffusers.DDPMPipeline.from_pretrained(tmp_path)
     assert pipeline.scheduler.config.prediction_type == "v_prediction"
     assert_same_output(model, pipeline.unet)
 
 
-def test_diffusers_samples_an_exported_flow_model_as_we_do(tmp_path):
-    built = helpers.experiment({"process.name": "flow", "data.resolution": 32})
-    params = helpers.random_params(built.task.param_shapes(), scale=0.2)
-    files.write_folder(tmp_path, built.task.exported(params), False)
+@pytest.mark.parametrize(("height", "width", "channels"), [(32, 32, 3), (16, 24, 1)])
+def test_diffusers_samples_an_exported_flow_model_as_we_do(height, width, channels, tmp_path):
+    shape = {"data.resolution": (height, width), "data.channels": channels}
+    built = helpers.experiment({"process.name": "flow", **shape})
+    params = helpers.random_params(built.task.param_shapes, scale=0.2)
+    files.write_folder(
+        tmp_path,
+        export.contents(Model(built.task, helpers.unfrozen(params), built.sampling)),
+        False,
+    )
     pipeline = diffusers.DDPMPipeline.from_pretrained(tmp_path)
     theirs = pipeline(1, torch.Generator().manual_seed(0), 6, output_type="np").images
-    start = nhwc(torch.randn(1, 3, 32, 32, generator=torch.Generator().manual_seed(0)))
+    start = nhwc(
+        torch.randn(1, channels, height, width, generator=torch.Generator().manual_seed(0))
+    )
     model = diffnat_jax.load(tmp_path)
     assert model.task.process == built.task.process
-    backward = samplers.Backward(
-        model.task.process, model.task.denoiser(model.weights.params), None
+    reverse = samplers.ReverseProcess(
+        model.task.process, model.task.denoiser(model.weights, Conditioning()), None
     )
     times = pipeline.scheduler.sigmas.numpy()
-    ours, _ = samplers.run(backward, "euler", start, times, lambda _: start)
+    ours, _ = samplers.run(reverse, "euler", start, times, lambda _: start)
     assert_close(np.clip(ours / 2 + 0.5, 0, 1), theirs)
 
 
@@ -155,4 +170,9 @@ def test_we_load_diffusers_default_unet_in_either_file_format(dtype, safe, tmp_p
     diffusers.DDPMPipeline(theirs, diffusers.DDPMScheduler()).save_pretrained(
         tmp_path, safe_serialization=safe
     )
-    assert_same_output(diffnat_jax.load(tmp_path), theirs.float())
+    assert_same_output(model := diffnat_jax.load(tmp_path), theirs.float())
+    tuned = helpers.experiment({"model.init_from": tmp_path}, "photos").task
+    assert (tuned.network.architecture, tuned.process) == (
+        model.task.network.architecture,
+        model.task.process,
+    )

@@ -128,11 +128,3 @@ def test_many_bad_steps_stop_the_run_and_keep_the_last_good_checkpoint(photos, t
     assert saved_steps(tmp_path) == [1]
     assert np.isfinite(state(tmp_path).params["conv_out"]["kernel"]).all()
     assert logged(tmp_path)[-1]["skipped"] == 19 and logged(tmp_path)[-1]["loss"] is None
-
-
-def test_fine_tuning_starts_from_another_runs_average(run, photos, tmp_path):
-    train(tmp_path / "a", photos, {"model.init_from": run, "train.steps": 1})
-    assert 0 < helpers.relative_error(state(tmp_path / "a").params, state(run).ema) < 5e-3
-    assert "widths (8, 8)" in refusal(
-        *train_command(tmp_path / "b", photos, {"model.init_from": run, "model.width": 16})
-    )

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import orbax.checkpoint as ocp
-import pytest
 
 import diffnat_jax
 from tests import helpers
@@ -14,12 +13,12 @@ from tests.helpers import assert_same_training, finish, process, state, train, t
 SHARES = """
 import jax, json
 from diffnat_jax.training.step import Trainer
-from diffnat_jax.trees import size_in_bytes
+from diffnat_jax.arrays import size_in_bytes
 to_whole = Trainer.to_whole
 def spy(self, state):
     one = jax.tree.map(lambda x: x.addressable_shards[0].data, state)
-    print(json.dumps([size_in_bytes(getattr(one, name)) / size_in_bytes(getattr(self.whole_shapes, name))
-                      for name in ("params", "ema", "optimizer")]))
+    pairs = zip(one[1:4], self.whole_shapes[1:4])
+    print(json.dumps([size_in_bytes(own) / size_in_bytes(whole) for own, whole in pairs]))
     return to_whole(self, state)
 Trainer.to_whole = spy
 """

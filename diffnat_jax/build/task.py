@@ -1,0 +1,65 @@
+"""A model that is not personalised, from the sections `data`, `process`, `latent` and `sr`."""
+
+import math
+from typing import Any
+
+from ml_collections import FrozenConfigDict
+
+from diffnat_jax import extensions
+from diffnat_jax.arrays import round_up
+from diffnat_jax.build.network import network
+from diffnat_jax.build.recipes import size_of
+from diffnat_jax.diffusers_io import autoencoder_config
+from diffnat_jax.errors import require, require_choice
+from diffnat_jax.networks.autoencoder import Autoencoder
+from diffnat_jax.objective.codecs import Codec, Latents, Pixels
+from diffnat_jax.objective.conditions import DOWNSAMPLINGS, Condition, LowResolution
+from diffnat_jax.objective.task import Task
+
+
+def _codec(config: FrozenConfigDict, dtype: Any) -> Codec:
+    if not (name := config.latent.autoencoder):
+        return Pixels(config.data.channels)
+    autoencoder = Autoencoder(autoencoder_config.read_design(name), dtype)
+    return Latents(name, autoencoder, image_channels=config.data.channels)
+
+
+def _condition(config: FrozenConfigDict) -> Condition:
+    require_choice("sr.downsampling", config.sr.downsampling, DOWNSAMPLINGS)
+    return LowResolution(**config.sr) if config.sr.scale > 1 else Condition()
+
+
+def _clip(config: FrozenConfigDict) -> float | None:
+    if config.latent.autoencoder:
+        return None
+    is_residual = config.sr.scale > 1 and config.sr.gain
+    return 2 * config.sr.gain if is_residual else 1.0
+
+
+def require_fitting_size(config: FrozenConfigDict, task: Task) -> None:
+    divisors = {
+        "the network": task.network.size_multiple,
+        "the autoencoder": task.codec.factor,
+        "sr.scale": config.sr.scale,
+    }
+    multiple = math.lcm(task.network.size_multiple * task.codec.factor, config.sr.scale)
+    reasons = ", ".join(f"{who} divides it by {n}" for who, n in divisors.items() if n > 1)
+    fitting = dict.fromkeys(str(round_up(side, multiple)) for side in task.size)
+    require(
+        all(side % multiple == 0 for side in task.size),
+        f"data.resolution is {config.data.resolution}, but {reasons}. Use a multiple of "
+        f"{multiple}, such as --config.data.resolution={','.join(fitting)}.",
+    )
+
+
+def task(config: FrozenConfigDict, dtype: Any) -> Task:
+    name, size = config.process.name, size_of(config.data.resolution)
+    process = extensions.process(name, **config.process.get(name, {}))
+    require(
+        process.estimates_clean_image or not (config.sr.scale > 1 or config.latent.autoencoder),
+        f"{name} starts from blurred training photos and sharpens their pixels, so it suits "
+        "neither super-resolution nor latents. Choose another process.name.",
+    )
+    codec = _codec(config, dtype)
+    own = network(config, min(size) // codec.factor, codec.channels * process.heads, dtype)
+    return Task(own, process, size, codec, _condition(config), clip=_clip(config))

@@ -1,0 +1,46 @@
+"""Training examples, as named fields with a row for each."""
+
+import dataclasses
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from diffnat_jax.arrays import AnyArray
+
+
+class Fields(NamedTuple):
+    """A run that does not need a field has None for it."""
+
+    pixels: AnyArray  # uint8 [N, H, W, C]
+    latents: AnyArray | None = None  # [N, views, h, w, c]: the image's, and maybe its mirror's
+    label: AnyArray | None = None  # int32 [N]
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    fields: Fields  # read from disk on demand
+    digest: str  # of the source's files, wherever they lie
+
+    def __len__(self) -> int:
+        return len(self.fields.pixels)
+
+    def with_fields(self, **computed: np.ndarray) -> "Dataset":
+        return Dataset(self.fields._replace(**computed), self.digest)
+
+
+class Images(Protocol):
+    """A dataset that is named, and not yet read."""
+
+    def load(self) -> Dataset: ...
+
+    def require_present(self) -> None:
+        """Refuses a name that leads nowhere, before anything is written."""
+
+    def count(self) -> int | None:
+        """None if telling would take a download."""
+
+
+def evenly_spaced(total: int, most: int) -> np.ndarray:
+    """Up to `most` positions out of `total`, so that sorted classes are all represented."""
+    count = min(total, most)
+    return np.arange(count) * total // count

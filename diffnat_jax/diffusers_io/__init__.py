@@ -1,0 +1,1 @@
+"""Reading and writing diffusers' pipelines, schedulers and configs."""

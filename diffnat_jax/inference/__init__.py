@@ -1,0 +1,1 @@
+"""Drawing images from a model: sampling, upscaling and previews."""

@@ -1,1 +1,0 @@
-"""Networks, and their weights in the formats of diffusers and transformers."""

@@ -1,0 +1,1 @@
+"""The networks that we train or decode with, and their layers."""

@@ -1,0 +1,114 @@
+"""Attention, and the two blocks that fill a UNet's attention slots."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from diffnat_jax import parallel
+from diffnat_jax.networks.layers import KERNEL_INIT, Conv, GroupNorm, dense, exact_gelu
+
+LORA_DOWN, LORA_UP = "lora_A.weight", "lora_B.weight"  # PEFT's names and layout
+LONG = 1024  # from this many keys, the scores are too large to keep for the backward pass
+_QUERY_BLOCK = 512
+
+
+def _by_head(heads: int, *tokens: Array) -> list[Array]:
+    return [x.reshape(*x.shape[:2], heads, -1) for x in tokens]
+
+
+def _without_keeping_scores(query: Array, key: Array, value: Array) -> Array:
+    batch, tokens, heads, width = query.shape
+    if query.dtype == jnp.bfloat16 and width % 8 == 0 and width <= 128 and parallel.has_cudnn():
+        return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+    size = max(n for n in range(1, _QUERY_BLOCK + 1) if tokens % n == 0)
+    blocks = query.reshape(batch, -1, size, heads, width).swapaxes(0, 1)
+    one_block = jax.checkpoint(lambda block: jax.nn.dot_product_attention(block, key, value))
+    return jax.lax.map(one_block, blocks).swapaxes(0, 1)
+
+
+def attend(query: Array, key: Array, value: Array, heads: int, mask: Array | None = None) -> Array:
+    """Multi-head attention over `[batch, tokens, width]`."""
+    q, k, v = _by_head(heads, query, key, value)
+    attended = jax.nn.dot_product_attention(q, k, v, mask=mask).reshape(query.shape)
+    # On a GPU, XLA fuses that reshape into the next product, and then cannot tile heads whose
+    # width is no power of two, such as Stable Diffusion's 40.
+    awkward = heads > 1 and q.shape[-1].bit_count() > 1
+    return jax.lax.optimization_barrier(attended) if awkward else attended
+
+
+def attend_in_image(query: Array, key: Array, value: Array, heads: int) -> Array:
+    """`attend`, in memory that grows with the area of the image and not with its square."""
+    if key.shape[1] < LONG:
+        return attend(query, key, value, heads)
+    split = _by_head(heads, query, key, value)
+    return _without_keeping_scores(*split).reshape(query.shape)
+
+
+class SelfAttention(nn.Module):
+    head_width: int | None
+    groups: int
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        batch, _, _, width = x.shape
+        tokens = GroupNorm(self.groups, self.epsilon, name="group_norm")(x).reshape(
+            batch, -1, width
+        )
+        query, key, value = (dense(width, f"to_{part}", x.dtype)(tokens) for part in "qkv")
+        attended = attend_in_image(query, key, value, width // (self.head_width or width))
+        return x + dense(width, "to_out.0", x.dtype, zero=True)(attended).reshape(x.shape)
+
+
+class Projection(nn.Module):
+    """A dense layer, plus a low-rank update (LoRA) if its parameters have one.
+
+    The update stays apart from the kernel, where bfloat16 would round it away.
+    """
+
+    features: int
+    biased: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        y = x @ self.param("kernel", KERNEL_INIT, (x.shape[-1], self.features)).astype(x.dtype)
+        if self.has_variable("params", LORA_DOWN):
+            down, up = (self.variables["params"][name] for name in (LORA_DOWN, LORA_UP))
+            y += x @ down.T.astype(x.dtype) @ up.T.astype(x.dtype)
+        if self.biased:
+            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        return y
+
+
+class TextTransformer(nn.Module):
+    """Stable Diffusion's block: self-attention, attention to the prompt, and a gated MLP."""
+
+    heads: int
+    groups: int
+    fixes_first_token: bool = False  # no gradient through the start token's key and value
+
+    @nn.compact
+    def __call__(self, x: Array, context: Array) -> Array:
+        batch, _, _, width = x.shape
+        block = "transformer_blocks.0"
+
+        def normalised(tokens: Array, number: int) -> Array:
+            return nn.LayerNorm(1e-5, x.dtype, name=f"{block}.norm{number}")(tokens)
+
+        def attention(name: str, tokens: Array, source: Array, fixes_first: bool) -> Array:
+            query = Projection(width, name=f"{name}.to_q")(tokens)
+            key, value = (Projection(width, name=f"{name}.to_{part}")(source) for part in "kv")
+            if fixes_first:
+                key, value = (y.at[:, 0].set(jax.lax.stop_gradient(y[:, 0])) for y in (key, value))
+            attended = attend_in_image(query, key, value, self.heads)
+            return Projection(width, biased=True, name=f"{name}.to_out.0")(attended)
+
+        h = Conv(width, size=1, name="proj_in")(GroupNorm(self.groups, 1e-6, name="norm")(x))
+        h = h.reshape(batch, -1, width)
+        h += attention(f"{block}.attn1", own := normalised(h, 1), own, False)
+        h += attention(f"{block}.attn2", normalised(h, 2), context, self.fixes_first_token)
+        hidden = dense(8 * width, f"{block}.ff.net.0.proj", x.dtype)(normalised(h, 3))
+        hidden, gate = jnp.split(hidden, 2, axis=-1)
+        h += dense(width, f"{block}.ff.net.2", x.dtype)(hidden * exact_gelu(gate))
+        return x + Conv(width, size=1, name="proj_out")(h.reshape(x.shape))

@@ -1,0 +1,1 @@
+"""Teaching Stable Diffusion one subject from a few photos."""

@@ -1,0 +1,113 @@
+"""The subject's photos, and beside each an image of its class, so as not to forget that class."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffnat_jax import parallel
+from diffnat_jax.arrays import Params, shaped
+from diffnat_jax.data.batches import Batch
+from diffnat_jax.data.dataset import Dataset, Fields
+from diffnat_jax.data.images import to_signed
+from diffnat_jax.networks.network import Conditioning
+from diffnat_jax.objective.forward import Draws, Examples
+from diffnat_jax.objective.streams import Held, Stream
+from diffnat_jax.objective.task import Task
+from diffnat_jax.objective.weights import Frozen, Weights
+from diffnat_jax.personalisation import rescaling
+
+# Folded into the step's key, so that these are independent.
+_PHOTOS, _CLASS, _SCALES, _CHOICES = range(4)
+
+
+def _latents(task: Task, frozen: Frozen, views: list[np.ndarray]) -> np.ndarray:
+    """`[N, views, h, w, c]`."""
+
+    def encode(params: Params, pixels: Array) -> Array:
+        with parallel.precision_of(task.network.dtype):
+            return task.codec.encode(params, to_signed(pixels))
+
+    encoder = parallel.BatchMap(encode, 1)
+    return np.stack([encoder(frozen.codec, view) for view in views], axis=1)
+
+
+def _embedded(task: Task, frozen: Frozen, ids: np.ndarray) -> Conditioning:
+    def embed(frozen: Frozen, ids: Array) -> Conditioning:
+        with parallel.precision_of(task.network.dtype):
+            return task.condition.embed(Weights({}, frozen), task.codec, ids)
+
+    return jax.device_get(jax.jit(embed)(*parallel.replicate((frozen, ids))))
+
+
+def _repeated(conditioning: Conditioning, batch: Batch) -> Conditioning:
+    return jax.tree.map(lambda x: x.repeat(len(batch.index), axis=0), conditioning)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SubjectPhotos(Stream):
+    """With their latents and their prompt's embedding computed once."""
+
+    ids: np.ndarray  # [1, length]: the prompt's tokens
+
+    def prepare(self, task: Task, frozen: Frozen, dataset: Dataset) -> tuple[Dataset, Held]:
+        pixels = dataset.fields.pixels
+        latents = _latents(task, frozen, [pixels, pixels[:, :, ::-1]] if self.flip else [pixels])
+        return dataset.with_fields(latents=latents), _embedded(task, frozen, self.ids)
+
+    def shapes(self, task: Task) -> tuple[Fields, Held]:
+        row = super().shapes(task)[0]._replace(latents=shaped(2 if self.flip else 1, *task.shape))
+        return row, task.condition.embedded_shapes(task.shape)
+
+    def examples(
+        self, task: Task, weights: Weights, held: Held, key: Array, batch: Batch, batch_size: int
+    ) -> Examples:
+        draws = Draws.of(batch, jax.random.fold_in(key, _PHOTOS), batch_size, task.shape)
+        pixels, latents, _ = self.mirrored(batch.fields, draws)
+        return Examples(jnp.asarray(latents), _repeated(held, batch), draws, to_signed(pixels))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RescaledPhotos(Stream):
+    """Custom Diffusion's, which change in every step, as does the embedding of its new word."""
+
+    ids: np.ndarray  # the prompt's tokens after each of `rescaling.PREFIXES`
+
+    def examples(
+        self, task: Task, weights: Weights, held: Held, key: Array, batch: Batch, batch_size: int
+    ) -> Examples:
+        draws = Draws.of(batch, jax.random.fold_in(key, _PHOTOS), batch_size, task.shape)
+        images, mask, prefix = jax.vmap(rescaling.rescale, (0, 0, None))(
+            batch.keys(jax.random.fold_in(key, _SCALES)),
+            to_signed(self.mirrored(batch.fields, draws).pixels),
+            task.codec.factor,
+        )
+        conditioning = task.condition.embed(weights, task.codec, jnp.asarray(self.ids)[prefix])
+        clean = task.encode(weights, images, conditioning)
+        return Examples(clean, conditioning, draws, images, mask)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassExamples(Stream):
+    """Drawn at random from the class images' latents, which all stay on the devices."""
+
+    ids: np.ndarray  # [1, length]: the class prompt's tokens
+
+    def prepare(self, task: Task, frozen: Frozen, dataset: Dataset) -> tuple[Dataset, Held]:
+        latents = _latents(task, frozen, [dataset.fields.pixels])[:, 0]
+        return dataset, (latents, _embedded(task, frozen, self.ids))
+
+    def shapes(self, task: Task) -> tuple[Fields, Held]:
+        latents = shaped(self.images.count() or 1, *task.shape)
+        return super().shapes(task)[0], (latents, task.condition.embedded_shapes(task.shape))
+
+    def examples(
+        self, task: Task, weights: Weights, held: Held, key: Array, batch: Batch, batch_size: int
+    ) -> Examples:
+        latents, conditioning = held
+        keys = batch.keys(jax.random.fold_in(key, _CHOICES))
+        chosen = jax.vmap(jax.random.choice, (0, None))(keys, latents)
+        draws = Draws.of(batch, jax.random.fold_in(key, _CLASS), batch_size, task.shape)
+        return Examples(chosen, _repeated(conditioning, batch), draws)

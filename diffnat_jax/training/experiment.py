@@ -1,0 +1,90 @@
+"""A checked config as objects, and a run directory opened with them."""
+
+import dataclasses
+from collections.abc import Callable
+
+from diffnat_jax import parallel
+from diffnat_jax.arrays import Params, round_up
+from diffnat_jax.diffusion.sampling import Sampling
+from diffnat_jax.errors import require
+from diffnat_jax.inference.model import Model
+from diffnat_jax.objective.loss import Objective
+from diffnat_jax.objective.task import Task
+from diffnat_jax.objective.weights import Weights
+from diffnat_jax.personalisation.subject import Subject
+from diffnat_jax.training import checkpoints
+from diffnat_jax.training.loop import Intervals
+from diffnat_jax.training.optimization import Optimization
+from diffnat_jax.training.run_directory import RunDirectory, Settings
+from diffnat_jax.training.step import Trainer
+
+# What may differ when a run continues. The images are compared by content, not by where they lie.
+_FREE_ON_RESUME = (
+    *("data.source", "data.eval_source", "subject.class_source", "eval.", "sample.", "model.adapt"),
+    *("train.steps", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
+    *("train.preview_every", "train.accumulate", "train.remat", "train.dtype"),
+)
+
+
+def fixed(settings: Settings) -> Settings:
+    """Those that decide the weights."""
+    return {key: value for key, value in settings.items() if not key.startswith(_FREE_ON_RESUME)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    settings: Settings  # with nothing left to a default, for run.json
+    objective: Objective
+    sampling: Sampling
+    optimization: Optimization
+    intervals: Intervals
+    seed: int
+    accumulate: int
+    eval_source: str
+    eval_num: int
+    subject: Subject | None
+    recipe: str | None = None  # the shipped one that it starts from
+    pretrained: Callable[[], Params] | None = None  # reads the parameters to fine-tune
+
+    @property
+    def task(self) -> Task:
+        return self.objective.task
+
+    def trainer(self) -> Trainer:
+        """Apart from the rest, because only training cares whether the batch fits the devices."""
+        size, devices = self.objective.batch_size, parallel.device_count()
+        parts = devices * self.accumulate
+        require(
+            size % parts == 0,
+            f"train.batch_size is {size}, which does not divide over {devices} device(s) with "
+            f"train.accumulate={self.accumulate}. Use a multiple of {parts}, such as "
+            f"--config.train.batch_size={round_up(size, parts)}.",
+        )
+        return Trainer(self.objective, self.optimization, self.seed, self.accumulate)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Opened for reading. A trainer may be writing to it."""
+
+    directory: RunDirectory
+    experiment: Experiment
+
+    def steps(self) -> list[int]:
+        steps = checkpoints.saved_steps(self.directory)
+        require(steps, f"{self.directory} has no checkpoint yet.")
+        return steps
+
+    def params(self, step: int | None = None) -> Params:
+        step = self.steps()[-1] if step is None else step
+        parallel.require_same(
+            (step, fixed(self.experiment.settings)),
+            f"what they find in {self.directory}",
+            "Name a run that they share, and a --step if it is still training.",
+        )
+        return checkpoints.read_ema(self.directory, step)
+
+    def model(self, step: int | None = None) -> Model:
+        task, params = self.experiment.task, self.params(step)
+        frozen = task.load_frozen(self.directory.read_memory())
+        return Model(task, Weights(params, frozen), self.experiment.sampling)

@@ -1,0 +1,1 @@
+"""Getting weights: the hub, downloads and file formats."""

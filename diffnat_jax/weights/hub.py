@@ -1,0 +1,99 @@
+"""Model files from a folder or the Hugging Face hub."""
+
+import json
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from diffnat_jax.arrays import Params, Shapes
+from diffnat_jax.errors import UserError, first_line, require
+from diffnat_jax.weights import torch_files, torch_layout
+
+# In order of preference. diffusers and transformers name their files differently.
+_WEIGHTS_FILES = [
+    name.format(variant)
+    for variant in ("", ".fp16")
+    for name in (
+        "diffusion_pytorch_model{}.safetensors",
+        "model{}.safetensors",
+        "diffusion_pytorch_model{}.bin",
+        "pytorch_model{}.bin",
+    )
+]
+_OLD_ATTENTION_NAMES = {
+    ".query.": ".to_q.",
+    ".key.": ".to_k.",
+    ".value.": ".to_v.",
+    ".proj_attn.": ".to_out.0.",
+}
+
+
+def folder(name: str, patterns: Sequence[str]) -> Path:
+    """`name` if it is a folder; else that hub model's files that match, downloaded once."""
+    if (path := Path(name).expanduser()).is_dir():
+        return path
+    require(
+        path.suffix not in (".safetensors", ".ckpt"),
+        f"{name} is a single file, and a model is a folder. Convert it with diffusers' "
+        "from_single_file() and save_pretrained().",
+    )
+    require(
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.is_dir(),
+        f"{name} is neither a folder nor the name of a hub model (OWNER/NAME).",
+    )
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
+    except Exception as error:  # the hub's client and its HTTP library share no base class
+        raise UserError(
+            f"{name} is not a folder, and https://huggingface.co/{name} could not be downloaded: "
+            f"{first_line(error)}"
+        ) from error
+
+
+def weights_file(name: str, component: str = "") -> Path:
+    """One file of the weights of a model or of its `component/`. No other is downloaded."""
+    for file in _WEIGHTS_FILES:
+        if (path := folder(name, [component + file]) / component / file).exists():
+            return path
+    raise UserError(f"{name} has no weights, such as {component}{_WEIGHTS_FILES[0]}.")
+
+
+def require_supported(source: object, config: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+    """Refuses a config that sets any of these keys differently."""
+    for key, value in ours.items():
+        found = config.get(key, value)
+        found = list(found) if isinstance(found, tuple) else found
+        require(found == value, f"{source} has {key}={found!r}; only {value!r} is supported here.")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {first_line(error)}") from error
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """A safetensors, NumPy or PyTorch file. None of them can run code."""
+    import safetensors.numpy
+
+    if path.suffix in (".bin", ".pth"):
+        return torch_files.read(path)
+    try:
+        return dict(np.load(path)) if path.suffix == ".npz" else safetensors.numpy.load_file(path)
+    except (OSError, ValueError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
+        raise UserError(f"Cannot read {path}: {first_line(error)}") from error
+
+
+def read_params(name: str, component: str, shapes: Shapes) -> Params:
+    """Those that `shapes` has, from a folder or hub model, or from a `component/` of it."""
+    tensors = torch_layout.renamed(
+        read_tensors(weights_file(name, component)), _OLD_ATTENTION_NAMES
+    )
+    return torch_layout.from_torch(tensors, shapes, name)
