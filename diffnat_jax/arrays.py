@@ -6,15 +6,17 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 Params: TypeAlias = dict[str, Any]  # arrays, nested by the names of the modules that own them
 Shapes: TypeAlias = dict[str, Any]  # the same, with a `jax.ShapeDtypeStruct` for each array
 AnyArray: TypeAlias = Any  # on the host, on a device, or only a shape
+Layer: TypeAlias = tuple[AnyArray, AnyArray]  # a frozen layer's (weight, bias)
 Size: TypeAlias = tuple[int, int]  # (height, width)
 Tree = TypeVar("Tree")  # any pytree, where a function gives back the kind that it was given
 
 
-def shaped(*shape: int, dtype: Any = np.float32) -> AnyArray:
+def shaped(*shape: int, dtype: DTypeLike = np.float32) -> AnyArray:
     return jax.ShapeDtypeStruct(shape, dtype)
 
 
@@ -22,7 +24,7 @@ def shapes_of(tree: Tree) -> Tree:
     return jax.tree.map(lambda x: shaped(*x.shape, dtype=x.dtype), tree)
 
 
-def size_in_bytes(tree: Any) -> int:
+def size_in_bytes(tree: object) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 

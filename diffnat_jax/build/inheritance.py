@@ -86,10 +86,10 @@ def continued(ours: Settings, chosen: Settings, shipped: str, run: Description) 
     if started.version == __version__ or started.recipe not in (None, shipped):
         return result
     kept = {key: value for key, value in stored.items() if key not in chosen}
-    changed = [
-        key for key in kept if result.get(key) not in (None, kept[key]) and kept[key] is not None
-    ]
-    changed = [key for key in changed if key not in ("data.source", "subject.base")]
+    if (source := ours["data.source"]) and files.locate(source).exists():
+        kept.pop("data.source", None)  # a recipe's relative path follows the files when they move
+    given = {key: x for key, x in result.items() if x is not None and key != "subject.base"}
+    changed = [key for key in kept if given.get(key, kept[key]) != kept[key]]
     if changed:
         listing = "".join(f"\n  {key}: {kept[key]!r}, not {result[key]!r}" for key in changed)
         log.warning(

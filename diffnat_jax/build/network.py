@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from jax.typing import DTypeLike
 from ml_collections import FrozenConfigDict
 
 from diffnat_jax import extensions
@@ -46,7 +47,7 @@ def _architecture(model: FrozenConfigDict, side: int) -> Architecture:
     return spec
 
 
-def network(config: FrozenConfigDict, side: int, out_channels: int, dtype: Any) -> Network:
+def network(config: FrozenConfigDict, side: int, out_channels: int, dtype: DTypeLike) -> Network:
     """`side` is the shorter one of x_t."""
     name = config.network.name
     common = {"out_channels": out_channels, "dtype": dtype, "remat": config.train.remat}

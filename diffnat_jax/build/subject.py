@@ -2,8 +2,8 @@
 
 import dataclasses
 import re
-from typing import Any
 
+from jax.typing import DTypeLike
 from ml_collections import FrozenConfigDict
 
 from diffnat_jax.build.recipes import size_of
@@ -43,7 +43,7 @@ def subject(settings: FrozenConfigDict) -> Subject:
 
 
 def personalisation(
-    config: FrozenConfigDict, words: Subject, dtype: Any
+    config: FrozenConfigDict, words: Subject, dtype: DTypeLike
 ) -> tuple[Task, tuple[Stream, ...]]:
     settings = config.subject
     methods = {

@@ -1,8 +1,8 @@
 """A model that is not personalised, from the sections `data`, `process`, `latent` and `sr`."""
 
 import math
-from typing import Any
 
+from jax.typing import DTypeLike
 from ml_collections import FrozenConfigDict
 
 from diffnat_jax import extensions
@@ -17,7 +17,7 @@ from diffnat_jax.objective.conditions import DOWNSAMPLINGS, Condition, LowResolu
 from diffnat_jax.objective.task import Task
 
 
-def _codec(config: FrozenConfigDict, dtype: Any) -> Codec:
+def _codec(config: FrozenConfigDict, dtype: DTypeLike) -> Codec:
     if not (name := config.latent.autoencoder):
         return Pixels(config.data.channels)
     autoencoder = Autoencoder(autoencoder_config.read_design(name), dtype)
@@ -52,7 +52,7 @@ def require_fitting_size(config: FrozenConfigDict, task: Task) -> None:
     )
 
 
-def task(config: FrozenConfigDict, dtype: Any) -> Task:
+def task(config: FrozenConfigDict, dtype: DTypeLike) -> Task:
     name, size = config.process.name, size_of(config.data.resolution)
     process = extensions.process(name, **config.process.get(name, {}))
     require(

@@ -11,15 +11,15 @@ variance; DDIM keeps all of it.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from diffnat_jax.arrays import AnyArray
 from diffnat_jax.diffusion.process import Corruption, Prediction, Process
 
 # (a, s) to (p, q)
-PREDICTIONS: dict[str, Callable[[Array, Array], tuple[Any, Any]]] = {
+PREDICTIONS: dict[str, Callable[[Array, Array], tuple[AnyArray, AnyArray]]] = {
     "noise": lambda a, s: (0, 1),
     "scaled_noise": lambda a, s: (0, s),
     "x0": lambda a, s: (1, 0),
@@ -29,7 +29,7 @@ PREDICTIONS: dict[str, Callable[[Array, Array], tuple[Any, Any]]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Gaussian(Process):
-    def target_coefficients(self, t: Array) -> tuple[Any, Any]:
+    def target_coefficients(self, t: Array) -> tuple[AnyArray, AnyArray]:
         """(p, q). Unless overridden, the velocity of a straight path."""
         return -1, 1
 

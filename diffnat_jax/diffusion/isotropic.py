@@ -1,10 +1,11 @@
 """DDPM (Ho et al. 2020): x_t = √ᾱ·x0 + √(1 − ᾱ)·ε."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from jax import Array
 
+from diffnat_jax.arrays import AnyArray
 from diffnat_jax.diffusion import schedules
 from diffnat_jax.diffusion.gaussian import PREDICTIONS, Gaussian
 from diffnat_jax.errors import require_choice
@@ -24,5 +25,5 @@ class Isotropic(Gaussian):
     def scales(self, t: Array) -> tuple[Array, Array]:
         return schedules.scales(self.schedule, t)
 
-    def target_coefficients(self, t: Array) -> tuple[Any, Any]:
+    def target_coefficients(self, t: Array) -> tuple[AnyArray, AnyArray]:
         return PREDICTIONS[self.prediction](*self.scales(t))

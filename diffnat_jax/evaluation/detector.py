@@ -1,17 +1,17 @@
 """Real or synthetic: the held-out accuracy of a two-layer MLP on frozen features."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
+from diffnat_jax.arrays import AnyArray, Layer
+
 _FOLDS, _HIDDEN, _STEPS, _BATCH, _MOST_IMAGES = 4, 128, 300, 64, 10_000
 
 
-def _logits(params: Any, features: Array) -> Array:
+def _logits(params: list[Layer], features: Array) -> Array:
     (w1, b1), (w2, b2) = params
     return jax.nn.relu(features @ w1 + b1) @ w2 + b2
 
@@ -28,10 +28,10 @@ def _correct(pairs: Array, held_out: Array) -> Array:
     params = [(first, jnp.zeros(_HIDDEN)), (jnp.zeros(_HIDDEN), jnp.zeros(()))]
     optimizer = optax.adam(1e-3)
 
-    def loss(params: Any, rows: Array) -> Array:
+    def loss(params: list[Layer], rows: Array) -> Array:
         return optax.sigmoid_binary_cross_entropy(_logits(params, pairs[rows]), labels).mean()
 
-    def step(carry: Any, rows: Array) -> tuple[Any, None]:
+    def step(carry: tuple[AnyArray, optax.OptState], rows: Array) -> tuple[tuple, None]:
         params, state = carry
         updates, state = optimizer.update(jax.grad(loss)(params, rows), state)
         return (optax.apply_updates(params, updates), state), None

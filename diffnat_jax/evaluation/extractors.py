@@ -20,6 +20,7 @@ from diffnat_jax.naturalness.kurtosis import subband_kurtosis
 from diffnat_jax.pretrained import clip, dino, inception, lpips, musiq, resize, resnet
 from diffnat_jax.pretrained.tokenizer import Tokenizer
 from diffnat_jax.weights import published
+from diffnat_jax.weights.torch_layout import Tensors
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -37,7 +38,7 @@ class Options:
 class Extractor:
     protocol: dict[str, Any]  # everything that decides the features
     prepare: Callable[[Picture], np.ndarray]  # on the host, in threads
-    apply: Callable[[Any, Array], Array]  # on the devices: (params, a batch of prepared pictures)
+    apply: Callable[..., Array]  # on the devices: (params, a batch of prepared pictures)
     params: Params | None = None
     least_pixels: int = 0  # that it works on whatever the picture's size, for choosing a batch
 
@@ -52,7 +53,12 @@ def _resize_and_crop(shorter: int, side: int, picture: Picture) -> np.ndarray:
 
 
 def _classifier(
-    file: str, label: str, read: Any, features: Any, shorter: int | None, moments: Any = _IMAGENET
+    file: str,
+    label: str,
+    read: Callable[[Tensors], Params],
+    features: Callable[[Params, Array], Array],
+    shorter: int | None,
+    moments: Sequence[Sequence[float]] = _IMAGENET,
 ) -> Extractor:
     """A network that takes 224² and normalised channels. Without `shorter`, there is no crop."""
     tensors, digest = published.FILES[file].tensors()
@@ -141,7 +147,9 @@ def _lpips(_: Options) -> Extractor:
     )
 
 
-def _fidelity(measure: Any, least_side: int, options: Options) -> Extractor:
+def _fidelity(
+    measure: Callable[[Array, Array], Array], least_side: int, options: Options
+) -> Extractor:
     def apply(_: None, pairs: Array) -> Array:
         values = pairs.astype(jnp.float32).swapaxes(0, 1)
         return measure(*(fidelity.luma(values) if options.luma else values))

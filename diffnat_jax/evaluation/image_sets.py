@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from PIL import Image
 
 from diffnat_jax import files, parallel
 from diffnat_jax.arrays import Size
@@ -67,7 +68,7 @@ def _indexed(
     return ImageSet(name, count, lambda: map(part, splits), protocol)
 
 
-def digest_arrays(tree: Any) -> str:
+def digest_arrays(tree: object) -> str:
     hasher = hashlib.sha256()
     for leaf in map(jax.device_get, jax.tree.leaves(tree)):
         hasher.update(f"{leaf.shape}".encode())
@@ -197,7 +198,7 @@ def from_source(source: Source, size: Size | None = None, truth: Source | None =
     partners = _partners(source, truth) if truth else {}
     side = max(size) if size else None
 
-    def prepare(image: Any) -> np.ndarray:
+    def prepare(image: Image.Image) -> np.ndarray:
         return np.asarray(images.fitted(image, size) if size else image)
 
     def with_partner(name: str, pixels: np.ndarray) -> Picture:

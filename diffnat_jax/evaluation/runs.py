@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from diffnat_jax import files
+from diffnat_jax import files, parallel
 from diffnat_jax.data import sources
 from diffnat_jax.data.cache import load_dataset
 from diffnat_jax.errors import UserError, require
@@ -84,7 +84,10 @@ def evaluate(
     constant = image_sets.model_key(model, sampling)
 
     for step in steps:
-        model = model if step == steps[0] else model.with_params(run.params(step))
+        if step != steps[0]:
+            if not parallel.on_all_hosts(step in run.steps()):
+                continue  # a trainer has replaced it by a later one
+            model = model.with_params(run.params(step))
         key = files.digest(constant, image_sets.digest_arrays(model.weights.params))
         generated = benchmark.samples(f"Step {step}", key, model, sampling, num, real)
         samples = scorer.features(generated, show=True)

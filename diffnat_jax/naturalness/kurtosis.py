@@ -1,8 +1,7 @@
 """Excess kurtosis of wavelet sub-bands, and its spread (DiffNat, equation 6)."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +34,9 @@ def _standardised(images: ArrayLike) -> Array:
     return x * jax.lax.rsqrt(variance + _VARIANCE_FLOOR)
 
 
-def _image_kurtosis(image: Array, rows: AxisOperator, columns: AxisOperator, bands: Any) -> Array:
+def _image_kurtosis(
+    image: Array, rows: AxisOperator, columns: AxisOperator, bands: Sequence[tuple[int, int]]
+) -> Array:
     """`[wavelets, bands]` for one standardised image, with its channels pooled."""
     rows, columns = jax.tree.map(jnp.asarray, (rows, columns))
     # A band's mean is linear in the image, so one pass gives centred moments.
@@ -82,7 +83,7 @@ def _fitting(x: Array, wavelets: int) -> int:
     return max(1, budget // (wavelets * rows * columns * x.shape[2]))
 
 
-def _in_chunks(function: Callable[..., Array], most: int, *arguments: Any) -> Array:
+def _in_chunks(function: Callable[..., Array], most: int, *arguments: object) -> Array:
     """Joins what `function` gives for up to `most` rows at a time of the arguments."""
     count = len(jax.tree.leaves(arguments)[0])
     if count <= most:
@@ -98,7 +99,7 @@ def _all_bands(x: Array, approximation: bool) -> Array:
     rows, columns = _operators(x)
 
     def one_image(image: Array) -> Array:
-        def some_wavelets(down: Any, across: Any) -> Array:
+        def some_wavelets(down: Sequence[Array], across: Sequence[Array]) -> Array:
             operators = AxisOperator(rows.windows, *down), AxisOperator(columns.windows, *across)
             return _image_kurtosis(image, *operators, _BANDS if approximation else _BANDS[:3])
 

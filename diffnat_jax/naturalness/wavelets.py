@@ -7,12 +7,14 @@ tiles that share one matrix, so time grows with the area and memory does not.
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import jaxwt
 import numpy as np
+
+from diffnat_jax.arrays import AnyArray
 
 WAVELETS = 27  # db1 to db27
 _HALO = 2 * WAVELETS - 2  # inputs that the longest filter reads before its own pair
@@ -23,12 +25,12 @@ _TILE_OUTPUTS = 96
 class AxisOperator(NamedTuple):
     """Every field but `windows` starts with the wavelet. Filter 0 is low-pass, 1 is high-pass."""
 
-    windows: Any  # [tiles, inputs]: the positions that each tile reads
-    matrices: Any  # [wavelets, 2, outputs, inputs]
-    valid: Any  # [wavelets, tiles, outputs]: 0 past the end of a wavelet's coefficients
-    average: Any  # [wavelets, 2, length]: maps a signal to its mean coefficient
+    windows: AnyArray  # [tiles, inputs]: the positions that each tile reads
+    matrices: AnyArray  # [wavelets, 2, outputs, inputs]
+    valid: AnyArray  # [wavelets, tiles, outputs]: 0 past the end of a wavelet's coefficients
+    average: AnyArray  # [wavelets, 2, length]: maps a signal to its mean coefficient
 
-    def select(self, wavelets: Any, filters: Any) -> "AxisOperator":
+    def select(self, wavelets: AnyArray, filters: AnyArray) -> "AxisOperator":
         """These wavelets, each with just one of its filters."""
         matrices, valid, average = (jnp.asarray(x) for x in self[1:])
         return AxisOperator(
@@ -48,7 +50,7 @@ def _matrices(length: int) -> np.ndarray:
     """`[wavelets, 2, outputs, length]`, with zero rows after a short filter's outputs."""
 
     @jax.jit
-    def transform(identity: jax.Array) -> list[Any]:
+    def transform(identity: jax.Array) -> list[list[jax.Array]]:
         names = (f"db{order + 1}" for order in range(WAVELETS))
         return [jaxwt.wavedec(identity, name, mode="symmetric", level=1) for name in names]
 

@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from diffnat_jax.arrays import Shapes, shaped
 from diffnat_jax.networks import layers
@@ -71,7 +72,7 @@ class Coder(nn.Module):
 
 class Autoencoder(nn.Module):
     design: Design
-    dtype: Any = jnp.float32
+    dtype: DTypeLike = jnp.float32
 
     def setup(self) -> None:
         design = self.design

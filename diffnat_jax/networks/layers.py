@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from diffnat_jax.networks import winograd
 
@@ -46,7 +47,7 @@ def dropout(x: Array, rate: float, seeds: Array, layer: str) -> Array:
     return jnp.where(bits.reshape(x.shape) >= np.uint32(rate * 2**32), x / (1 - rate), 0)
 
 
-def dense(features: int, name: str, dtype: Any, zero: bool = False) -> nn.Dense:
+def dense(features: int, name: str, dtype: DTypeLike, zero: bool = False) -> nn.Dense:
     init = nn.initializers.zeros if zero else KERNEL_INIT
     return nn.Dense(features, dtype=dtype, kernel_init=init, name=name)
 

@@ -1,10 +1,11 @@
 """What training and sampling need of a network."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from diffnat_jax.arrays import AnyArray, Params, shaped
 
@@ -21,7 +22,7 @@ class Network(nn.Module, kw_only=True):  # type: ignore[call-arg]
     """A subclass's own fields are its config keys, under `network.<name>`."""
 
     out_channels: int = 3
-    dtype: Any = jnp.float32  # to compute in; parameters are float32
+    dtype: DTypeLike = jnp.float32  # to compute in; parameters are float32
     remat: bool = False  # whether to recompute activations, and so save memory
 
     image_layers: ClassVar[tuple[str, ...]] = ()  # the first and last, which Muon leaves to Adam

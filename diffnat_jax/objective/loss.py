@@ -16,7 +16,7 @@ from diffnat_jax.data.batches import Batch
 from diffnat_jax.data.dataset import Dataset, Fields
 from diffnat_jax.errors import require
 from diffnat_jax.objective.forward import Decoded, Examples, Forward
-from diffnat_jax.objective.streams import Held, Stream
+from diffnat_jax.objective.streams import Held, Step, Stream
 from diffnat_jax.objective.task import Task
 from diffnat_jax.objective.terms import Term
 from diffnat_jax.objective.weights import Frozen, Weights
@@ -69,14 +69,12 @@ class Objective:
         self, params: Params, constants: Constants, key: Array, batch: Batch
     ) -> dict[str, Array]:
         """The weighted terms, each a mean over this part of the global batch."""
-        weights, losses = Weights(params, constants.frozen), {}
+        step = Step(self.task, Weights(params, constants.frozen), key, batch, self.batch_size)
         by_stream = [
-            stream.examples(self.task, weights, held, key, batch, self.batch_size)
-            for stream, held in zip(self.streams, constants.held, strict=True)
+            x.examples(step, held) for x, held in zip(self.streams, constants.held, strict=True)
         ]
-        for stream, forward in zip(
-            self.streams, self._forward(weights, batch, by_stream), strict=True
-        ):
+        losses = {}
+        for stream, forward in zip(self.streams, self._forward(step, by_stream), strict=True):
             for name, term in stream.terms.items():
                 values = term(constants.term_params[name], forward)
                 require(
@@ -86,7 +84,7 @@ class Objective:
                 losses[name] = constants.term_weights[name] * values.mean()
         return losses
 
-    def _forward(self, weights: Weights, batch: Batch, by_stream: list[Examples]) -> list[Forward]:
+    def _forward(self, step: Step, by_stream: list[Examples]) -> list[Forward]:
         """Runs the network once, on all the streams' examples together."""
         process, corrupted, inputs = self.task.process, [], []
         for examples in by_stream:
@@ -97,8 +95,10 @@ class Objective:
                 (corruption.noisy, t, examples.conditioning, examples.draws.dropout_seeds)
             )
         noisy, t, conditioning, seeds = jax.tree.map(lambda *x: jnp.concatenate(x), *inputs)
-        outputs = jnp.split(self.task.denoiser(weights, conditioning, seeds)(noisy, t), len(inputs))
-        decode = functools.partial(self._decoded, weights, batch)
+        outputs = jnp.split(
+            self.task.denoiser(step.weights, conditioning, seeds)(noisy, t), len(inputs)
+        )
+        decode = functools.partial(self._decoded, step.weights, step.batch)
         pairs = zip(corrupted, outputs, strict=True)
         return [Forward(process, *own, output, decode) for own, output in pairs]
 

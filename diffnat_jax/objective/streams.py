@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,19 @@ from diffnat_jax.objective.terms import Term
 from diffnat_jax.objective.weights import Frozen, Weights
 
 Held = Any  # a pytree that a stream computes once, and gets back on the devices in every step
+
+
+class Step(NamedTuple):
+    """What a stream makes its examples from."""
+
+    task: Task
+    weights: Weights
+    key: Array
+    batch: Batch
+    batch_size: int  # over all devices
+
+    def draws(self, key: Array) -> Draws:
+        return Draws.of(self.batch, key, self.batch_size, self.task.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,11 +58,9 @@ class Stream:
             latents = jax.vmap(lambda views, flip: views[flip.astype(int)])(latents, flips)
         return fields._replace(pixels=pixels, latents=latents)
 
-    def examples(
-        self, task: Task, weights: Weights, held: Held, key: Array, batch: Batch, batch_size: int
-    ) -> Examples:
-        draws = Draws.of(batch, key, batch_size, task.shape)
-        fields = self.mirrored(batch.fields, draws)
+    def examples(self, step: Step, held: Held) -> Examples:
+        task, weights, draws = step.task, step.weights, step.draws(step.key)
+        fields = self.mirrored(step.batch.fields, draws)
         inputs = task.condition.of_examples(fields, draws.condition_key)
         conditioning = task.condition.embed(weights, task.codec, inputs)
         images = to_signed(fields.pixels)

@@ -26,13 +26,14 @@ from diffnat_jax.errors import UserError, require
 
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
+Device = Any  # JAX's own class has no types
 
 # WSL2 has /dev/dxg for any make of card, but this library only for NVIDIA's.
 NVIDIA_FILES = ("/dev/nvidiactl", "/dev/nvidia0", "/usr/lib/wsl/lib/libcuda.so.1")
 _JAX_EXTRAS = {"an NVIDIA GPU": "cuda12", "a TPU": "tpu"}
 _AMPERE = 8.0  # the first compute capability with bfloat16 products
 
-_target: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("target", default=())
+_target: contextvars.ContextVar[Sequence[Device]] = contextvars.ContextVar("target", default=())
 _plain = contextvars.ContextVar("plain", default=False)
 
 
@@ -45,7 +46,7 @@ def _setting(variable: contextvars.ContextVar[Value], value: Value) -> Iterator[
         variable.reset(token)
 
 
-def compiling_for(devices: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
+def compiling_for(devices: Sequence[Device]) -> contextlib.AbstractContextManager[None]:
     """Within the block, programs are built for these devices, which need not be attached."""
     return _setting(_target, devices)
 
@@ -55,12 +56,12 @@ def plain_kernels() -> contextlib.AbstractContextManager[None]:
     return _setting(_plain, True)
 
 
-def all_devices() -> Sequence[Any]:
+def all_devices() -> Sequence[Device]:
     """Host by host."""
     return _target.get() or sorted(jax.devices(), key=lambda device: device.process_index)
 
 
-def local_devices() -> Sequence[Any]:
+def local_devices() -> Sequence[Device]:
     return _target.get() or jax.local_devices()
 
 
@@ -159,6 +160,11 @@ def start() -> str:
             f"This machine has {installed_accelerator()}, but JAX sees only the CPU. Run\n"
             f"  {install}\nor set JAX_PLATFORMS=cpu to use the CPU on purpose."
         )
+    counts = collections.Counter(device.process_index for device in all_devices())
+    require(
+        len(set(counts.values())) == 1,
+        f"Every host needs the same number of devices, but they have {list(counts.values())}.",
+    )
     kinds = collections.Counter(device.device_kind for device in all_devices())
     devices = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
     return f"{devices} on {hosts} hosts" if hosts > 1 else f"{devices} on 1 host"

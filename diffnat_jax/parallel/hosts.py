@@ -36,7 +36,7 @@ def host_rows(batch_size: int) -> slice:
     return slice(jax.process_index() * size, (jax.process_index() + 1) * size)
 
 
-def exchange(value: Any, index: int, count: int) -> list[Any]:
+def exchange(value: object, index: int, count: int) -> list[Any]:
     """Every process's JSON value, by its index. It works before the devices have started."""
     if count == 1:
         return [value]
@@ -47,7 +47,7 @@ def exchange(value: Any, index: int, count: int) -> list[Any]:
     return list(map(json.loads, texts))
 
 
-def _gather(value: Any) -> list[Any]:
+def _gather(value: object) -> list[Any]:
     return exchange(value, jax.process_index(), host_count())
 
 
@@ -60,7 +60,7 @@ def on_all_hosts(condition: bool) -> bool:
     return all(_gather(condition))
 
 
-def require_same(value: Any, what: str, advice: str) -> None:
+def require_same(value: object, what: str, advice: str) -> None:
     """pmap takes each host's word that its copy of the weights is the others'."""
     values = _gather(files.digest(value))
     others = [str(host) for host, own in enumerate(values) if own != values[0]]

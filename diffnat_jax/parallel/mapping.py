@@ -66,22 +66,22 @@ class Program:
             donate_argnums=(0,) if donates else (),
         )
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         return self._mapped(*arguments)
 
-    def global_shapes(self, *shapes: Any) -> tuple[Any, ...]:
+    def global_shapes(self, *shapes: object) -> tuple[Any, ...]:
         """From those that one device sees. Across hosts, pmap takes no other kind of shape."""
 
-        def stacked(axis: int | None, tree: Any) -> Any:
+        def stacked(axis: int | None, tree: Tree) -> Tree:
             leading = () if axis is None else (devices.device_count(),)
             return jax.tree.map(lambda x: jax.core.ShapedArray((*leading, *x.shape), x.dtype), tree)
 
         return jax.tree.map(stacked, self._in_axes, shapes, is_leaf=lambda axis: axis is None)
 
-    def lower(self, *shapes: Any) -> jax.stages.Lowered:
+    def lower(self, *shapes: object) -> jax.stages.Lowered:
         return self._mapped.lower(*self.global_shapes(*shapes))
 
-    def jaxpr(self, *shapes: Any) -> Any:
+    def jaxpr(self, *shapes: object) -> Any:
         """What one device runs."""
         return jax.make_jaxpr(self._function, axis_env=[(AXIS, devices.device_count())])(*shapes)
 
@@ -97,10 +97,10 @@ class BatchMap:
         self.batch_size = devices.round_up_to_devices(batch_size)
         self._mapped = Program(function, in_axes=(None, 0))
 
-    def __call__(self, shared: Any, rows: Any) -> np.ndarray:
+    def __call__(self, shared: object, rows: object) -> np.ndarray:
         return np.concatenate(list(self.batches(shared, rows)))
 
-    def batches(self, shared: Any, rows: Any) -> Iterator[np.ndarray]:
+    def batches(self, shared: object, rows: object) -> Iterator[np.ndarray]:
         count, shared = len(jax.tree.leaves(rows)[0]), replicate(shared)
         for number in range(math.ceil(count / self.batch_size)):
             first = number * self.batch_size
@@ -112,6 +112,6 @@ class BatchMap:
                 result = multihost_utils.process_allgather(result, tiled=True)
             yield result.reshape(self.batch_size, *result.shape[2:])[: count - first]
 
-    def lower(self, shared: Any, row: Any) -> jax.stages.Lowered:
+    def lower(self, shared: object, row: object) -> jax.stages.Lowered:
         """From shapes alone: those of what is shared, and of one row."""
         return self._mapped.lower(shared, part_shapes(row, self.batch_size))

@@ -64,7 +64,7 @@ def own_of_mean(tree: Tree) -> Tree:
     return jax.tree.map(scatter, tree)
 
 
-def joined(tree: Tree, like: Any) -> Tree:
+def joined(tree: Tree, like: Tree) -> Tree:
     def gather(piece: Array, whole: Array) -> Array:
         axis = _axis(whole.shape)
         return piece if axis is None else jax.lax.all_gather(piece, AXIS, axis=axis, tiled=True)
@@ -72,7 +72,7 @@ def joined(tree: Tree, like: Any) -> Tree:
     return jax.tree.map(gather, tree, like)
 
 
-def norm(tree: Any, like: Any) -> Array:
+def norm(tree: Tree, like: Tree) -> Array:
     """The Euclidean norm of all the whole arrays together."""
 
     def share(piece: Array, whole: Array) -> Array:
@@ -97,11 +97,7 @@ def map_whole(function: Callable[[Array], Array], stack: Array, shape: tuple[int
     return pieces[: len(stack)]
 
 
-def _mesh() -> Mesh:
-    return Mesh(np.array(devices.all_devices()), (AXIS,))
-
-
-def _spec(whole: Any) -> PartitionSpec:
+def _spec(whole: Array) -> PartitionSpec:
     axis = _axis(whole.shape)
     return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, AXIS)
 
@@ -112,8 +108,9 @@ class Spread:
     Nothing moves between devices, and no host sees more than its own devices' pieces.
     """
 
-    def __init__(self, like: Any) -> None:
-        self._mesh, self._stacked = _mesh(), PartitionSpec(AXIS)
+    def __init__(self, like: object) -> None:
+        self._mesh = Mesh(np.array(devices.all_devices()), (AXIS,))
+        self._stacked = PartitionSpec(AXIS)
         specs = jax.tree.map(_spec, like)
         self.shardings = jax.tree.map(lambda spec: NamedSharding(self._mesh, spec), specs)
         self._unstack = self._on_each_piece(lambda x: x[0], self._stacked, specs)

@@ -13,8 +13,8 @@ from diffnat_jax.data.batches import Batch
 from diffnat_jax.data.dataset import Dataset, Fields
 from diffnat_jax.data.images import to_signed
 from diffnat_jax.networks.network import Conditioning
-from diffnat_jax.objective.forward import Draws, Examples
-from diffnat_jax.objective.streams import Held, Stream
+from diffnat_jax.objective.forward import Examples
+from diffnat_jax.objective.streams import Held, Step, Stream
 from diffnat_jax.objective.task import Task
 from diffnat_jax.objective.weights import Frozen, Weights
 from diffnat_jax.personalisation import rescaling
@@ -61,12 +61,10 @@ class SubjectPhotos(Stream):
         row = super().shapes(task)[0]._replace(latents=shaped(2 if self.flip else 1, *task.shape))
         return row, task.condition.embedded_shapes(task.shape)
 
-    def examples(
-        self, task: Task, weights: Weights, held: Held, key: Array, batch: Batch, batch_size: int
-    ) -> Examples:
-        draws = Draws.of(batch, jax.random.fold_in(key, _PHOTOS), batch_size, task.shape)
-        pixels, latents, _ = self.mirrored(batch.fields, draws)
-        return Examples(jnp.asarray(latents), _repeated(held, batch), draws, to_signed(pixels))
+    def examples(self, step: Step, held: Held) -> Examples:
+        draws = step.draws(jax.random.fold_in(step.key, _PHOTOS))
+        pixels, latents, _ = self.mirrored(step.batch.fields, draws)
+        return Examples(jnp.asarray(latents), _repeated(held, step.batch), draws, to_signed(pixels))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,13 +73,12 @@ class RescaledPhotos(Stream):
 
     ids: np.ndarray  # the prompt's tokens after each of `rescaling.PREFIXES`
 
-    def examples(
-        self, task: Task, weights: Weights, held: Held, key: Array, batch: Batch, batch_size: int
-    ) -> Examples:
-        draws = Draws.of(batch, jax.random.fold_in(key, _PHOTOS), batch_size, task.shape)
+    def examples(self, step: Step, held: Held) -> Examples:
+        draws = step.draws(jax.random.fold_in(step.key, _PHOTOS))
+        task, weights = step.task, step.weights
         images, mask, prefix = jax.vmap(rescaling.rescale, (0, 0, None))(
-            batch.keys(jax.random.fold_in(key, _SCALES)),
-            to_signed(self.mirrored(batch.fields, draws).pixels),
+            step.batch.keys(jax.random.fold_in(step.key, _SCALES)),
+            to_signed(self.mirrored(step.batch.fields, draws).pixels),
             task.codec.factor,
         )
         conditioning = task.condition.embed(weights, task.codec, jnp.asarray(self.ids)[prefix])
@@ -103,11 +100,9 @@ class ClassExamples(Stream):
         latents = shaped(self.images.count() or 1, *task.shape)
         return super().shapes(task)[0], (latents, task.condition.embedded_shapes(task.shape))
 
-    def examples(
-        self, task: Task, weights: Weights, held: Held, key: Array, batch: Batch, batch_size: int
-    ) -> Examples:
+    def examples(self, step: Step, held: Held) -> Examples:
         latents, conditioning = held
-        keys = batch.keys(jax.random.fold_in(key, _CHOICES))
+        keys = step.batch.keys(jax.random.fold_in(step.key, _CHOICES))
         chosen = jax.vmap(jax.random.choice, (0, None))(keys, latents)
-        draws = Draws.of(batch, jax.random.fold_in(key, _CLASS), batch_size, task.shape)
-        return Examples(chosen, _repeated(conditioning, batch), draws)
+        draws = step.draws(jax.random.fold_in(step.key, _CLASS))
+        return Examples(chosen, _repeated(conditioning, step.batch), draws)

@@ -6,15 +6,18 @@ import flax.linen as nn
 import numpy as np
 from jax import Array
 
+from diffnat_jax.arrays import Layer
 from diffnat_jax.networks import layers
 from diffnat_jax.weights.torch_layout import Tensors
 
 
-def read_conv(tensors: Tensors, name: str) -> tuple[np.ndarray, np.ndarray]:
+def read_conv(tensors: Tensors, name: str) -> Layer:
     return tensors[f"{name}.weight"].transpose(2, 3, 1, 0), tensors[f"{name}.bias"]
 
 
-def read_normalised_convs(tensors: Tensors, conv: str, norm: str, epsilon: float) -> dict[str, Any]:
+def read_normalised_convs(
+    tensors: Tensors, conv: str, norm: str, epsilon: float
+) -> dict[str, Layer]:
     """Every `<name>.<conv>`, by name, with the batch normalisation `<name>.<norm>` folded in."""
     found = {}
     for key, kernel in tensors.items():
@@ -28,8 +31,8 @@ def read_normalised_convs(tensors: Tensors, conv: str, norm: str, epsilon: float
     return found
 
 
-def convolve(layer: Any, x: Array, stride: int = 1, padding: Any = None) -> Array:
-    """`layer` is (kernel, bias). The padding defaults to half the kernel on each side."""
+def convolve(layer: Layer, x: Array, stride: int = 1, padding: Any = None) -> Array:
+    """The padding defaults to half the kernel on each side."""
     kernel, bias = layer
     padding = padding or [(side // 2, side // 2) for side in kernel.shape[:2]]
     return layers.convolve(x, kernel, stride, padding) + bias

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffnat_jax.arrays import Params
+from diffnat_jax.arrays import AnyArray, Layer, Params
 from diffnat_jax.networks.attention import attend
 from diffnat_jax.weights.torch_layout import Tensors
 
 HEAD_WIDTH = 64
 
 
-def affine(tensors: Tensors, name: str) -> tuple[np.ndarray, np.ndarray]:
+def affine(tensors: Tensors, name: str) -> Layer:
     """The (weight, bias) of a PyTorch linear or normalisation layer."""
     return tensors[f"{name}.weight"].T, tensors[f"{name}.bias"]
 
@@ -47,11 +47,11 @@ def stack(blocks: list[dict[str, Any]]) -> Params:
     return jax.tree.map(lambda *layers: np.stack(layers), *blocks)
 
 
-def linear(layer: Any, x: Array) -> Array:
+def linear(layer: Layer, x: Array) -> Array:
     return x @ layer[0] + layer[1]
 
 
-def layer_norm(layer: Any, x: Array, epsilon: float) -> Array:
+def layer_norm(layer: Layer, x: Array, epsilon: float) -> Array:
     centred = x - x.mean(-1, keepdims=True)
     return (
         centred * jax.lax.rsqrt((centred**2).mean(-1, keepdims=True) + epsilon) * layer[0]
@@ -64,7 +64,7 @@ def encode(
     x: Array,
     activation: Callable[[Array], Array],
     epsilon: float,
-    mask: Any = None,
+    mask: AnyArray = None,
     heads: int | None = None,
 ) -> Array:
     """`[B, tokens, width]` through all blocks. `mask` broadcasts to `[B, 1, queries, keys]`."""
@@ -78,18 +78,18 @@ def encode(
     return jax.lax.scan(block, x, blocks)[0]
 
 
-def with_class_token(token: Any, tokens: Array) -> Array:
+def with_class_token(token: AnyArray, tokens: Array) -> Array:
     first = jnp.broadcast_to(token.reshape(-1), (len(tokens), 1, tokens.shape[-1]))
     return jnp.concatenate([first, tokens], axis=1)
 
 
-def patches(images: Any, side: int) -> Any:
+def patches(images: AnyArray, side: int) -> AnyArray:
     """`[B, H, W, C]` to `[B, patches, side, side, C]`, row by row."""
     batch, height, width, channels = images.shape
     cells = images.reshape(batch, height // side, side, width // side, side, channels)
     return cells.swapaxes(2, 3).reshape(batch, -1, side, side, channels)
 
 
-def embed_patches(kernel: Any, images: Array) -> Array:
+def embed_patches(kernel: AnyArray, images: Array) -> Array:
     """`kernel` is a PyTorch convolution's, whose stride is its size."""
     return jnp.einsum("bphwc,ochw->bpo", patches(images, kernel.shape[-1]), kernel)

@@ -40,7 +40,7 @@ def _notes(run: RunDirectory, step: int) -> dict[str, Any]:
     """A run that was resumed by a later release has checkpoints of several formats."""
     with _reading(run, step):
         metadata = json.loads((run.checkpoints / str(step) / "_CHECKPOINT_METADATA").read_text())
-    return {"format_version": 1, "rolling": False} | metadata["custom_metadata"]
+    return {"format_version": 1, "rolling": False} | (metadata.get("custom_metadata") or {})
 
 
 def _read(run: RunDirectory, step: int, item: str, restore_args: Any = None) -> dict[str, Any]:

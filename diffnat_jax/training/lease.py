@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from typing import Self
 
 from diffnat_jax.errors import UserError, first_line, require
@@ -27,17 +28,24 @@ class Lease:
         self._released, self._writing = threading.Event(), threading.Lock()
         self._renewer = threading.Thread(target=self._keep, daemon=True)
 
-    def __enter__(self) -> Self:
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            self._acquire()
-        except UserError:
-            raise
+            yield
         except ValueError as error:  # TensorStore's one type
             raise UserError(f"Cannot write in {self._folder}: {first_line(error)}") from error
+
+    def __enter__(self) -> Self:
+        with self._explained():
+            acquired = self._acquire()
+        require(
+            acquired,
+            f"Another machine is training in {self._folder}. Stop it, or choose another --workdir.",
+        )
         self._renewer.start()
         return self
 
-    def _acquire(self) -> None:
+    def _acquire(self) -> bool:
         found = self._store.read(_KEY).result()
         generation, deadline = found.stamp.generation, time.monotonic() + EXPIRY
         if found.value:
@@ -46,16 +54,13 @@ class Lease:
             time.sleep(RENEWAL / 4)
             found = self._store.read(_KEY).result()
         unclaimed = not found.value or found.stamp.generation == generation
-        require(
-            unclaimed and self._write(self._holder, found.stamp.generation),
-            f"Another machine is training in {self._folder}. Stop it, or choose another --workdir.",
-        )
+        return unclaimed and self._write(self._holder, found.stamp.generation)
 
     def _write(self, value: bytes | None, generation: bytes) -> bool:
         return bool(self._store.write(_KEY, value, if_equal=generation).result().generation)
 
     def _replace_own(self, value: bytes | None) -> bool:
-        with self._writing:
+        with self._writing, self._explained():
             found = self._store.read(_KEY).result()
             if held := found.value == self._holder:
                 self._write(value, found.stamp.generation)

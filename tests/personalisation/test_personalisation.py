@@ -12,6 +12,7 @@ from benchmarks import random_pipeline
 from diffnat_jax import UserError, parallel
 from diffnat_jax.diffusers_io import pipelines
 from diffnat_jax.networks.attention import attend_in_image
+from diffnat_jax.objective.streams import Step
 from diffnat_jax.objective.trainable import merge
 from diffnat_jax.personalisation import rescaling
 from diffnat_jax.weights import torch_layout
@@ -212,7 +213,7 @@ def test_every_class_image_is_drawn_equally_often(pipeline):
     batch, constants = helpers.prepared(objective, helpers.crops(1, 16), pictures)
     many = batch(np.zeros(900, int), np.arange(900))
     chosen = objective.streams[1].examples(
-        task, None, constants.held[1], jax.random.key(0), many, 900
+        Step(task, None, jax.random.key(0), many, 900), constants.held[1]
     )
     latents = jax.jit(task.codec.encode)(constants.frozen.codec, pictures / 127.5 - 1)
     errors = np.abs(chosen.clean[:, None] - latents).max((2, 3, 4))
