@@ -30,11 +30,7 @@ def _without_keeping_scores(query: Array, key: Array, value: Array) -> Array:
 def attend(query: Array, key: Array, value: Array, heads: int, mask: Array | None = None) -> Array:
     """Multi-head attention over `[batch, tokens, width]`."""
     q, k, v = _by_head(heads, query, key, value)
-    attended = jax.nn.dot_product_attention(q, k, v, mask=mask).reshape(query.shape)
-    # On a GPU, XLA fuses that reshape into the next product, and then cannot tile heads whose
-    # width is no power of two, such as Stable Diffusion's 40.
-    awkward = heads > 1 and q.shape[-1].bit_count() > 1
-    return jax.lax.optimization_barrier(attended) if awkward else attended
+    return jax.nn.dot_product_attention(q, k, v, mask=mask).reshape(query.shape)
 
 
 def attend_in_image(query: Array, key: Array, value: Array, heads: int) -> Array:

@@ -19,6 +19,7 @@ from tests import helpers
 from tests.compile.cards import CARDS, devices
 
 RECIPES = ["celeba_kc", "cifar10_kc", "celeba_edge", "ffhq_sr_kc", "lora_kc"]
+PERSONALISED = ("lora_kc", "dreambooth_kc", "custom_diffusion_kc")
 OUT = helpers.ROOT / "build/compiled"
 
 
@@ -36,7 +37,20 @@ def target(card, count):
 
 def experiment(recipe, base):
     subject = {"subject.base": base, "subject.class_word": "dog"}
-    return helpers.experiment(subject if recipe in ("lora_kc", "dreambooth_kc") else {}, recipe)
+    return helpers.experiment(subject if recipe in PERSONALISED else {}, recipe)
+
+
+def built_by_xla(lowered):
+    """With no card to tune on, a fused product gets one guessed tiling, which may not fit it.
+
+    On a card, the autotuner drops such a candidate, and always has cuBLAS among the others.
+    """
+    try:
+        return lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "Couldn't find output tile sizes" not in str(error):
+            raise
+        return lowered.compile({"xla_gpu_enable_triton_gemm": False})
 
 
 def kept(compiled, card, recipe, count, suffix=""):
@@ -48,13 +62,13 @@ def kept(compiled, card, recipe, count, suffix=""):
 def assert_suits(card, recipe, text):
     convolutions = re.findall(r"= \((\w+)\[.*custom_call_target=\"__cudnn\$conv", text)
     assert set(convolutions) == ({"f32"} if card == "t4" else {"bf16"})
-    assert ("__cudnn$fmha" in text) == (card != "t4" and recipe in ("lora_kc", "dreambooth_kc"))
+    assert ("__cudnn$fmha" in text) == (card != "t4" and recipe in PERSONALISED)
 
 
 def compiled_step(card, count, recipe, base):
     built = experiment(recipe, base)
     trainer = built.trainer()
-    step = trainer.lower().compile()
+    step = built_by_xla(trainer.lower())
     path, planned = kept(step, card, recipe, count), plan.device_bytes(trainer, step) / 1e9
     files.write_bytes(path.with_suffix(".json"), json.dumps({"device_memory_gb": planned}).encode())
     text, whole = path.read_text(), trainer.whole_shapes
@@ -81,7 +95,7 @@ def test_sampler(recipe, card, count, target, base):
     model = Model(
         built.task, Weights(built.task.param_shapes, built.task.frozen_shapes()), built.sampling
     )
-    sampler = model.lower(built.sampling, fitting_batch(built.task)).compile()
+    sampler = built_by_xla(model.lower(built.sampling, fitting_batch(built.task)))
     assert_suits(card, recipe, kept(sampler, card, recipe, count, "-sampler").read_text())
     memory = sampler.memory_analysis()
     assert (
@@ -89,15 +103,33 @@ def test_sampler(recipe, card, count, target, base):
     )
 
 
-@pytest.mark.parametrize(("card", "count", "most_gb"), [("a100", 8, 14), ("a100", 1, 24)])
-def test_dreambooth_fits(card, count, most_gb, target, base):
-    assert compiled_step(card, count, "dreambooth_kc", base) < most_gb
+@pytest.mark.parametrize(
+    ("recipe", "card", "count", "most_gb"),
+    [
+        ("dreambooth_kc", "a100", 8, 14),
+        ("dreambooth_kc", "a100", 1, 24),
+        ("custom_diffusion_kc", "a100", 1, 16),
+    ],
+)
+def test_a_personalisation_fits(recipe, card, count, most_gb, target, base):
+    assert compiled_step(card, count, recipe, base) < most_gb
 
 
-@pytest.mark.parametrize(("card", "count"), [("t4", 8), ("h100", 8)])
-def test_the_default_recipe_with_muon_and_accumulation(card, count, target):
-    settings = {"model.width": 32, "model.multipliers": (1, 2), "model.blocks": 1}
-    built = helpers.experiment(settings | {"data.resolution": 32, "train.accumulate": 2}, "photos")
-    text = built.trainer().lower().compile().as_text()
+NARROW = {"model.width": 48, "model.multipliers": (1, 2), "model.blocks": 1, "model.head_width": 24}
+# What the recipes above leave out, in sizes that are no power of two.
+VARIANTS = {
+    "muon": {"train.accumulate": 2, "data.resolution": 32},
+    "grey_upscaling": {"sr.scale": 3, "data.resolution": (24, 36), "data.channels": 1},
+    "inverse_heat": {"process.name": "inverse_heat", "data.resolution": 24},
+    "blue_noise": {"process.name": "blue_noise", "data.resolution": 24},
+    "edge_flow": {"process.name": "edge_flow", "data.resolution": 24},
+}
+
+
+@pytest.mark.parametrize(("card", "count"), [("h100", 8)])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_small_variant(variant, card, count, target):
+    built = helpers.experiment(NARROW | VARIANTS[variant], "photos")
+    text = built_by_xla(built.trainer().lower()).as_text()
     assert_suits(card, "photos", text)
-    assert " all-to-all" in text
+    assert " all-to-all" in text  # Muon's

@@ -6,6 +6,7 @@ import jax
 import pytest
 
 from diffnat_jax import parallel
+from diffnat_jax.objective.conditions import LowResolution
 from tests import helpers, tiny_pipeline
 
 
@@ -40,13 +41,13 @@ def test_no_command_computes_eagerly(
 
 
 def test_super_resolution_is_evaluated_a_batch_at_a_time(sr_run, tmp_path, monkeypatch):
-    sizes, resize = [], jax.image.resize
+    sizes, shrink = [], LowResolution.shrink
 
-    def noting(images, *arguments):
-        sizes.append(len(images))
-        return resize(images, *arguments)
+    def noting(condition, pixels):
+        sizes.append(len(pixels))
+        return shrink(condition, pixels)
 
-    monkeypatch.setattr(jax.image, "resize", noting)
+    monkeypatch.setattr(LowResolution, "shrink", noting)
     monkeypatch.setattr(
         parallel, "cpu_or_accelerator", lambda cpu, _: 8 * 16**2 if cpu == 2**15 else cpu
     )
