@@ -19,6 +19,7 @@ def get_config() -> ConfigDict:
     data.eval_source = _of_any_type("")  # what eval.py compares with; data.source if empty
     data.resolution = _of_any_type(64)  # a side, or (height, width); images are cropped to fit
     data.channels = 3  # or 1, for grey
+    data.most_enlargement = 4.0  # an image that needs more is left out; 0 is no limit
     data.flip = True
 
     # A network of your own has its keys under network.NAME: see docs/extending.md.
@@ -30,7 +31,7 @@ def get_config() -> ConfigDict:
     model.width = 128
     model.multipliers = (1, 2, 2, 2)  # of the width, for each level; each halves the image
     model.blocks = 2  # for each level
-    model.attention_at = (16,)  # the shorter sides of the feature maps that get attention
+    model.attention_at = (16,)  # attention is at the levels whose shorter side is nearest
     model.head_width = 0  # 0 is one head
     model.groups = config_dict.placeholder(int)  # of GroupNorm; 32, or fewer in a narrow model
     model.dropout = 0.1

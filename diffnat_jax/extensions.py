@@ -25,7 +25,18 @@ TERMS: dict[str, type[Term]] = {}  # beside KC and LPIPS, which have sections of
 _TABLES: dict[str, dict[str, Any]] = {"network": NETWORKS, "process": PROCESSES, "terms": TERMS}
 _BASES = {"network": Network, "process": Process, "terms": Term}
 _BUILT_IN = {"network": ["unet"], "process": list(PROCESSES), "terms": []}
-_RESERVED = ("name", "loss", "denoising", "prior", "kc", "lpips", "grad_norm", "step", "skipped")
+_RESERVED = (
+    "name",
+    "loss",
+    "denoising",
+    "prior",
+    "kc",
+    "lpips",
+    "grad_norm",
+    "step",
+    "skipped",
+    "baseline",
+)
 _GIVEN_TO_NETWORKS = {field.name for field in dataclasses.fields(Network)}
 
 

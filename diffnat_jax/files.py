@@ -16,12 +16,14 @@ import fsspec
 import numpy as np
 from etils import epath
 
-from diffnat_jax.errors import UserError, require
+from diffnat_jax.errors import UserError, first_line, require
 
 # Buckets go through gcsfs, also where TensorFlow happens to be installed.
 os.environ.setdefault("EPATH_USE_TF", "0")
 # Its listings never expire, and would hide what another host or a trainer has written since.
 fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+
+_LONGEST_NAME = 255
 
 PathLike = str | os.PathLike[str]
 Contents = dict[str, bytes | Path]  # of a folder, by relative name: bytes, or a file to copy
@@ -52,9 +54,28 @@ def digest(*parts: Any) -> str:
 
 
 @functools.cache
-def code_digest() -> str:
-    """Of this package's source, for cached results that an edit to a sampler must outdate."""
-    return digest([path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))])
+def code_digest(*parts: str) -> str:
+    """Of these files and folders of the package, or of all: an edit outdates what they computed."""
+    roots = [Path(__file__).parent / part for part in parts or ("",)]
+    paths = (path for root in roots for path in (sorted(root.rglob("*.py")) or [root]))
+    return digest([path.read_text("utf-8") for path in paths])
+
+
+def read_json(path: PathLike) -> dict[str, Any]:
+    try:
+        value = json.loads(epath.Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {first_line(error)}") from error
+    require(isinstance(value, dict), f"Cannot read {path}: it is not a JSON object.")
+    return value
+
+
+def cached_json(path: PathLike, *keys: str) -> dict[str, Any] | None:
+    """None if it is absent or damaged, and so has to be computed again."""
+    with contextlib.suppress(UserError):
+        if (value := read_json(path)).keys() >= set(keys):
+            return value
+    return None
 
 
 @contextlib.contextmanager
@@ -62,7 +83,7 @@ def replacing(path: PathLike) -> Iterator[epath.Path]:
     """Yields a scratch path that becomes `path` only if the block completes."""
     target = epath.Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{uuid.uuid4().hex}.{target.name}")
+    scratch = target.with_name(f".{uuid.uuid4().hex}")  # the target's name may be the longest
     try:
         yield scratch
         scratch.replace(target)
@@ -108,7 +129,14 @@ def claim(folder: PathLike, names: Iterable[str], overwrite: bool) -> epath.Path
     """The folder, once it is clear that writing these names there destroys nothing unasked."""
     path = locate(folder)
     require(path.is_dir() or not path.exists(), f"{path} is a file, not a folder.")
-    clashes = [] if overwrite else [name for name in names if (path / name).exists()]
+    names = list(names)
+    if too_long := [x for x in names if max(map(len, os.fsencode(x).split(b"/"))) > _LONGEST_NAME]:
+        raise UserError(f"{too_long[0]} is longer than the {_LONGEST_NAME} bytes of a file's name.")
+    present = {name.casefold() for name in entries(path)}  # spares asking for each of many names
+    candidates = (
+        name for name in names if name.partition("/")[0].casefold() in present or not name.isascii()
+    )
+    clashes = [] if overwrite else [name for name in candidates if (path / name).exists()]
     if clashes:
         more = f" and {len(clashes) - 1} more" if len(clashes) > 1 else ""
         raise UserError(

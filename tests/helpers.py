@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 import skimage.data
+from hypothesis import strategies as st
 from PIL import Image
 
 from diffnat_jax import cli
@@ -24,6 +25,12 @@ ROOT = Path(__file__).parents[1]
 TINY = ROOT / "tests" / "tiny_recipe.py"
 # Optional real files: see docs/development.md.
 REAL_DATA = Path(os.environ.get("DIFFNAT_TEST_DATA", "/nonexistent"))
+# Brackets, wildcards, what URLs escape, any Unicode, and up to the longest that a suffix allows.
+FILE_NAMES = st.one_of(
+    st.text("[]*?!{}%#&+=:;,~$'\"\\ a1", min_size=1, max_size=8),
+    st.text(st.characters(codec="utf-8", exclude_characters="/\0."), min_size=1, max_size=12),
+    st.integers(100, 125).map("é".__mul__),
+)
 
 
 def needs_real_data(name):

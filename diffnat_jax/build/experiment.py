@@ -8,9 +8,8 @@ from ml_collections import FrozenConfigDict
 from diffnat_jax import parallel
 from diffnat_jax.build import settings as checks
 from diffnat_jax.build.subject import personalisation, subject
-from diffnat_jax.build.task import require_fitting_size, task
+from diffnat_jax.build.task import images, require_fitting_size, task
 from diffnat_jax.build.terms import terms
-from diffnat_jax.data.sources import SourceImages
 from diffnat_jax.objective.loss import Objective
 from diffnat_jax.objective.streams import Stream
 from diffnat_jax.training.experiment import Experiment
@@ -28,20 +27,23 @@ def experiment(given: Settings) -> Experiment:
         model, streams = personalisation(config, words, dtype)
     else:
         model = task(config, dtype)
-        images = SourceImages(config.data.source, model.image_shape)
-        streams = (Stream(images, terms(config, model), config.data.flip),)
+        streams = (
+            Stream(
+                images(config, config.data.source, model), terms(config, model), config.data.flip
+            ),
+        )
     require_fitting_size(config, model)
     decodes = words or config.latent.autoencoder
     share = config.latent.decoded_share if decodes else 1.0
     return Experiment(
-        settings=checks.in_use(settings),
+        settings=checks.to_store(settings),
         objective=Objective(model, streams, config.train.batch_size, share),
         sampling=model.default_sampling.changed(model.process, **config.sample),
         optimization=Optimization(**config.optimizer),
         intervals=Intervals(*(config.train[field.name] for field in dataclasses.fields(Intervals))),
         seed=config.seed,
         accumulate=config.train.accumulate,
-        eval_source=config.data.eval_source or config.data.source,
+        eval_images=images(config, config.data.eval_source or config.data.source, model),
         eval_num=config.eval.num,
         subject=words,
     )

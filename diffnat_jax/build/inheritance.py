@@ -12,7 +12,7 @@ from diffnat_jax.diffusion import PROCESSES
 from diffnat_jax.errors import require
 from diffnat_jax.networks.unet import UNet
 from diffnat_jax.objective.task import Task
-from diffnat_jax.training.run_directory import Description, Settings
+from diffnat_jax.training.run_directory import BASE_KEYS, Description, Settings
 
 log = logging.getLogger(__name__)
 
@@ -96,3 +96,13 @@ def continued(ours: Settings, chosen: Settings, shipped: str, run: Description) 
             "Version %s started this run, which keeps its settings:%s", started.version, listing
         )
     return result | kept
+
+
+def pinned(settings: Settings, run: Description) -> Settings:
+    """With the run's hub model at the revision that it was trained with."""
+    if not (run.base and run.base.revision):
+        return settings
+    keys = (
+        key for key in BASE_KEYS if settings.get(key) and settings[key] == run.settings.get(key)
+    )
+    return settings | {key: f"{settings[key]}@{run.base.revision}" for key in keys}

@@ -20,8 +20,8 @@ _STYLES: dict[str, dict[str, Any]] = {"ddpm": {}, "adm": _ADM | {"frequency_shif
 def _architecture(model: FrozenConfigDict, side: int) -> Architecture:
     require_choice("model.style", model.style, _STYLES)
     require(
-        model.multipliers and min(model.multipliers) >= 1,
-        "model.multipliers needs a number of at least 1 for each level, such as (1,2,2).",
+        0 < len(model.multipliers) <= 12 and all(1 <= x <= 64 for x in model.multipliers),
+        "model.multipliers needs a number from 1 to 64 for each of up to 12 levels: (1,2,2).",
     )
     require(
         model.width % 2 == 0 and model.width % model.groups == 0,
@@ -54,6 +54,16 @@ def network(config: FrozenConfigDict, side: int, out_channels: int, dtype: DType
     if name != "unet":
         return extensions.NETWORKS[name](**config.network.get(name, {}), **common)
     return UNet(_architecture(config.model, side), config.model.dropout, **common)
+
+
+def nearest_levels(asked: tuple[int, ...], spec: Architecture, side: int) -> tuple[int, ...]:
+    """The sides of the levels nearest to those asked for. One larger than x_t matches none."""
+    sides = [side >> level for level in range(len(spec.widths))]
+
+    def nearest(wanted: int) -> int:
+        return min(sides, key=lambda each: abs(math.log(each / wanted)))
+
+    return tuple(dict.fromkeys(nearest(x) if 0 < x <= side else x for x in asked))
 
 
 def attention_at(spec: Architecture, side: int) -> tuple[int, ...]:

@@ -21,6 +21,7 @@ from diffnat_jax.errors import UserError, first_line, require
 from diffnat_jax.training.run_directory import Settings, flattened
 
 SOURCE_KEYS = ("data.source", "data.eval_source", "subject.class_source")
+_LONGEST_SIDE = 4096
 _PACKAGE = "diffnat_jax.configs"
 _WORDS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _EXPECTED = {
@@ -173,7 +174,7 @@ def size_of(resolution: Any, key: str = "data.resolution") -> Size:
     sides = _parse(key, str(resolution), object)
     size = sides if isinstance(sides, tuple) else (sides, sides)
     require(
-        len(size) == 2 and min(size) >= 2,
-        f"{key} is {resolution}, but must be {_EXPECTED[object]}, of at least 2.",
+        len(size) == 2 and 2 <= min(size) <= max(size) <= _LONGEST_SIDE,
+        f"{key} is {resolution}, but must be {_EXPECTED[object]}, from 2 to {_LONGEST_SIDE}.",
     )
     return size

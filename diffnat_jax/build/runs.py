@@ -8,76 +8,104 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from diffnat_jax import files, parallel
-from diffnat_jax.build import inheritance, recipes
+from diffnat_jax.build import inheritance, network, recipes
 from diffnat_jax.build import settings as checks
 from diffnat_jax.build.experiment import experiment
 from diffnat_jax.diffusers_io import pipelines
-from diffnat_jax.errors import require
+from diffnat_jax.errors import UserError, require
 from diffnat_jax.inference.model import Model
+from diffnat_jax.networks.unet import UNet
 from diffnat_jax.objective.conditions import Text
-from diffnat_jax.training import checkpoints
+from diffnat_jax.training import checkpoints, continuity
 from diffnat_jax.training.experiment import Experiment, Run
-from diffnat_jax.training.run_directory import RunDirectory, Settings
+from diffnat_jax.training.run_directory import BASE_KEYS, RunDirectory, Settings
 
 
-def open_run(path: files.PathLike) -> Run:
+def _with_base(
+    settings: Settings, base: files.PathLike | None, directory: RunDirectory
+) -> Settings:
+    key = next((key for key in BASE_KEYS if settings.get(key)), None)
+    require(
+        key or not base, f"{directory} has no autoencoder or base model, so it takes no --base."
+    )
+    if key and base:
+        return settings | {key: os.fspath(base)}
+    if key and continuity.has_moved(settings[key]):
+        raise UserError(
+            f"{directory} needs {settings[key]}, which does not exist. Say where that is now with "
+            f"--base, or for training with --config.{key}."
+        )
+    return settings
+
+
+def open_run(path: files.PathLike, base: files.PathLike | None = None) -> Run:
     directory = RunDirectory(path)
-    stored = directory.description().settings
+    run = directory.description()
+    settings = inheritance.pinned(_with_base(run.settings, base, directory), run)
     # Only training needs a user's own loss terms, and so their code.
-    built = experiment({key: x for key, x in stored.items() if not key.startswith("terms.")})
-    return Run(directory, dataclasses.replace(built, settings=stored))
+    built = experiment({key: x for key, x in settings.items() if not key.startswith("terms.")})
+    return Run(directory, dataclasses.replace(built, settings=run.settings))
 
 
-def load(model: files.PathLike, step: int | None = None) -> Model:
+def load(
+    model: files.PathLike, step: int | None = None, base: files.PathLike | None = None
+) -> Model:
     """Opens a run directory, a diffusers folder or a hub name.
 
-    A run gives its averaged weights, from the last checkpoint unless `step` names another.
+    A run gives its averaged weights, from the last checkpoint unless `step` names another. `base`
+    is where its autoencoder or base model is, if that has moved.
     """
     parallel.start()
     if RunDirectory(model).exists():
-        return open_run(model).model(step)
-    require(step is None, f"{model} is not a run directory, so it has no steps to choose from.")
+        return open_run(model, base).model(step)
+    require(
+        step is base is None, f"{model} is not a run directory, so it has no steps and no base."
+    )
     return pipelines.with_weights(os.fspath(model), pipelines.read_task(os.fspath(model)))
 
 
 def recipe_of(directory: RunDirectory, overrides: Mapping[str, Any]) -> recipes.Recipe:
     """A run's own settings, with these changed."""
-    return recipes.overridden(directory.description().settings, overrides)
+    settings = directory.description().settings
+    moved = next((overrides[key] for key in BASE_KEYS if key in overrides), None)
+    return recipes.overridden(_with_base(settings, moved, directory), overrides)
 
 
 def _fine_tuning(ours: Settings, chosen: Settings) -> Settings:
     name = ours["model.init_from"]
-    if RunDirectory(name).exists():
-        built = open_run(name).experiment
-        task, described = built.task, built.settings
-    else:
-        task, described = pipelines.read_task(name), None
+    run = open_run(name) if RunDirectory(name).exists() else None
+    task = run.experiment.task if run else pipelines.read_task(name)
     require(
         not isinstance(task.condition, Text),
         f"model.init_from is {name}, which reads text. To personalise it, start from a recipe such "
         "as lora_kc and set subject.base.",
     )
-    return inheritance.fine_tuning(
-        ours, chosen, described or inheritance.of_a_pipeline(task, ours), task
-    )
+    if not run:
+        return inheritance.fine_tuning(ours, chosen, inheritance.of_a_pipeline(task, ours), task)
+    settings = inheritance.fine_tuning(ours, chosen, run.experiment.settings, task)
+    return inheritance.pinned(settings, run.directory.description())
 
 
 def to_train(config: ConfigDict, directory: RunDirectory | None = None) -> Experiment:
     """What this config means, which in a directory with checkpoints depends on their run."""
     recipe = recipes.Recipe.of(config)
     settings = recipe.settings()
-    chosen, origin = recipe.chosen(settings), settings["model.init_from"]
+    chosen, origin, run = recipe.chosen(settings), settings["model.init_from"], None
     if directory and directory.exists() and checkpoints.saved_steps(directory):
-        settings = inheritance.continued(settings, chosen, recipe.shipped, directory.description())
+        run = directory.description()
+        settings = inheritance.pinned(
+            inheritance.continued(settings, chosen, recipe.shipped, run), run
+        )
     elif origin and not settings["subject.method"]:
         settings = _fine_tuning(settings, chosen)
     built = experiment(settings)
     if not built.subject:
-        checks.require_used(
-            [key for key in recipe.typed if not key.startswith("subject.")], settings
-        )
-    return dataclasses.replace(
-        built,
-        recipe=recipe.shipped,
-        pretrained=(lambda: load(origin).weights.params) if origin else None,
-    )
+        typed = [key for key in recipe.typed if not key.startswith("subject.")]
+        checks.require_used(typed, settings)
+    if isinstance(unet := built.task.network, UNet) and not built.subject:
+        asked = settings["model.attention_at"]
+        levels = network.nearest_levels(asked, unet.architecture, min(built.task.shape[:2]))
+        if levels != asked and (not run or run.settings.get("model.attention_at") == levels):
+            built = experiment(settings | {"model.attention_at": levels})
+    pretrained = (lambda: load(origin).weights.params) if origin else None
+    return dataclasses.replace(built, recipe=recipe.shipped, pretrained=pretrained)

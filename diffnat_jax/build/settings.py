@@ -7,31 +7,34 @@ from diffnat_jax.build import recipes
 from diffnat_jax.configs import base
 from diffnat_jax.data import sources
 from diffnat_jax.diffusion import PROCESSES
+from diffnat_jax.diffusion.sampling import LARGEST_BATCH, MOST_IMAGES
 from diffnat_jax.errors import require, require_choice
 from diffnat_jax.naturalness.loss import DEFAULT_WEIGHT
 from diffnat_jax.training.optimization import OPTIMIZERS
-from diffnat_jax.training.run_directory import Settings, flattened
+from diffnat_jax.training.run_directory import BASE_KEYS, Settings, flattened
+from diffnat_jax.weights import hub
 
 _RATE_TIMES_WIDTH = 0.064  # 2e-3 was best at a width of 32, and a wider layer sums more updates
 _RATE_OF_OTHER_NETWORKS = 5e-4
-# Key: (the least value, the value that it must stay below)
+_BELOW_ONE = math.nextafter(1, 0)
+# Key: (the least value, the most)
 _RANGES: dict[str, tuple[float, float]] = {
-    "seed": (0, 2**32),
-    "eval.num": (2, math.inf),
-    "model.width": (4, math.inf),
-    **dict.fromkeys(
-        ("train.steps", "train.batch_size", "train.accumulate", "train.log_every"), (1, 2**31)
-    ),
-    **dict.fromkeys(("train.checkpoint_every", "model.blocks", "model.groups"), (1, math.inf)),
+    "seed": (0, 2**32 - 1),
+    "eval.num": (2, MOST_IMAGES),
+    "model.width": (4, 4096),
+    **dict.fromkeys(("train.steps", "train.log_every"), (1, 2**31 - 1)),
+    **dict.fromkeys(("train.batch_size", "train.accumulate"), (1, LARGEST_BATCH)),
+    **dict.fromkeys(("train.checkpoint_every", "model.groups"), (1, math.inf)),
+    **dict.fromkeys(("model.blocks", "sr.scale"), (1, 64)),
     **dict.fromkeys(("train.preview_every", "train.keep_checkpoints", "kc.weight"), (0, math.inf)),
     **dict.fromkeys(("optimizer.learning_rate", "optimizer.warmup_steps"), (0, math.inf)),
     **dict.fromkeys(("optimizer.weight_decay", "optimizer.clip_norm"), (0, math.inf)),
-    **dict.fromkeys(("optimizer.beta1", "optimizer.beta2", "optimizer.ema_decay"), (0, 1)),
-    "model.head_width": (0, math.inf),
-    "model.dropout": (0, 1),
-    **dict.fromkeys(("lpips.weight", "sr.gain"), (0, math.inf)),
-    **dict.fromkeys(("sr.scale", "subject.class_images", "subject.lora_rank"), (1, math.inf)),
-    "subject.prior_weight": (0, math.inf),
+    **dict.fromkeys(("optimizer.beta1", "optimizer.beta2", "optimizer.ema_decay"), (0, _BELOW_ONE)),
+    "model.dropout": (0, _BELOW_ONE),
+    **dict.fromkeys(("model.head_width", "data.most_enlargement"), (0, math.inf)),
+    **dict.fromkeys(("lpips.weight", "sr.gain", "subject.prior_weight"), (0, math.inf)),
+    "subject.class_images": (1, 100_000),
+    "subject.lora_rank": (1, 1024),
 }
 # What a personalised model takes from its base.
 _FROM_THE_BASE = ("model.", "network.", "process.", "sr.", "latent.autoencoder", "data.channels")
@@ -100,14 +103,14 @@ def resolved(settings: Settings) -> Settings:
         **given,
         **{key: value for key, value in _derived(given).items() if given[key] is None},
         **{key: sources.absolute(given[key]) for key in recipes.SOURCE_KEYS},
-        **{key: folder_or_name(given[key]) for key in ("latent.autoencoder", "subject.base")},
+        **{key: folder_or_name(given[key]) for key in BASE_KEYS},
         "data.resolution": height if height == width else (height, width),
     }
-    for key, (least, limit) in _RANGES.items():
-        below = f" and below {limit}" if limit < math.inf else ""
+    for key, (least, most) in _RANGES.items():
+        limit = {math.inf: "", _BELOW_ONE: " and below 1"}.get(most, f" and at most {most:,}")
         require(
-            result[key] is not None and least <= result[key] < limit,
-            f"{key} is {result[key]}, but must be at least {least}{below}.",
+            result[key] is not None and least <= result[key] <= most,
+            f"{key} is {result[key]}, but must be at least {least}{limit}.",
         )
     require_choice("train.dtype", result["train.dtype"], ("auto", "float32", "bfloat16"))
     require_choice("optimizer.name", result["optimizer.name"], OPTIMIZERS)
@@ -116,8 +119,14 @@ def resolved(settings: Settings) -> Settings:
     return result
 
 
-def in_use(settings: Settings) -> Settings:
-    """What a run stores."""
+def to_store(settings: Settings) -> Settings:
+    """Those that are in use. A hub model's revision is stored apart from its name."""
+    names = {
+        key: settings[key].partition("@")[0]
+        for key in BASE_KEYS
+        if not hub.is_folder(settings[key])
+    }
+    settings = settings | names
 
     def is_used(key: str) -> bool:
         is_off = key.startswith("terms.") and key.endswith(".weight") and not settings[key]

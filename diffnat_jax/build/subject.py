@@ -7,9 +7,9 @@ from jax.typing import DTypeLike
 from ml_collections import FrozenConfigDict
 
 from diffnat_jax.build.recipes import size_of
+from diffnat_jax.build.task import images
 from diffnat_jax.build.terms import terms
 from diffnat_jax.data.dataset import Images
-from diffnat_jax.data.sources import SourceImages
 from diffnat_jax.diffusers_io import pipelines
 from diffnat_jax.errors import require, require_choice
 from diffnat_jax.objective.conditions import Text
@@ -67,7 +67,7 @@ def personalisation(
 
     kind, prefixes = (RescaledPhotos, rescaling.PREFIXES) if custom else (SubjectPhotos, ("",))
     photos = kind(
-        SourceImages(config.data.source, task.image_shape),
+        images(config, config.data.source, task),
         terms(config, task),
         config.data.flip,
         ids=encoder.tokenizer([prefix + words.prompt for prefix in prefixes]),
@@ -76,7 +76,7 @@ def personalisation(
         return task, (photos,)
     others: Images = ClassImages(settings.base, base, words.class_prompt, settings.class_images)
     if settings.class_source:
-        others = SourceImages(settings.class_source, task.image_shape)
+        others = images(config, settings.class_source, task)
     class_terms = {"prior": Denoising(settings.prior_weight)}
     ids = encoder.tokenizer([words.class_prompt])
     return task, (photos, ClassExamples(others, class_terms, ids=ids))

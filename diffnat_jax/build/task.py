@@ -9,12 +9,15 @@ from diffnat_jax import extensions
 from diffnat_jax.arrays import round_up
 from diffnat_jax.build.network import network
 from diffnat_jax.build.recipes import size_of
+from diffnat_jax.data.sources import SourceImages
 from diffnat_jax.diffusers_io import autoencoder_config
 from diffnat_jax.errors import require, require_choice
 from diffnat_jax.networks.autoencoder import Autoencoder
 from diffnat_jax.objective.codecs import Codec, Latents, Pixels
 from diffnat_jax.objective.conditions import DOWNSAMPLINGS, Condition, LowResolution
 from diffnat_jax.objective.task import Task
+
+_MOST_BATCH_BYTES = 2**31
 
 
 def _codec(config: FrozenConfigDict, dtype: DTypeLike) -> Codec:
@@ -36,7 +39,17 @@ def _clip(config: FrozenConfigDict) -> float | None:
     return 2 * config.sr.gain if is_residual else 1.0
 
 
+def images(config: FrozenConfigDict, source: str, task: Task) -> SourceImages:
+    return SourceImages(source, task.image_shape, config.data.most_enlargement)
+
+
 def require_fitting_size(config: FrozenConfigDict, task: Task) -> None:
+    size = config.train.batch_size * math.prod(task.image_shape)
+    require(
+        size <= _MOST_BATCH_BYTES,
+        f"A batch's pixels take {size / 2**30:.0f} GiB; the limit is {_MOST_BATCH_BYTES >> 30}. "
+        "Lower train.batch_size or data.resolution.",
+    )
     divisors = {
         "the network": task.network.size_multiple,
         "the autoencoder": task.codec.factor,

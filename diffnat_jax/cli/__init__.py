@@ -34,8 +34,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _hide_failed_writes() -> None:
-    """A failed save reaches us as one error. Orbax's threads would add a traceback each."""
+def _hide_orbax_tracebacks() -> None:
+    """A failed save or read reaches us as one error. Orbax's threads would add a traceback each."""
 
     def has_no_traceback(record: logging.LogRecord) -> bool:
         return not record.exc_info
@@ -44,7 +44,8 @@ def _hide_failed_writes() -> None:
         logging.getLogger(name).addFilter(has_no_traceback)
 
     def report(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
+        error = unraisable.exc_value  # of a read or write that was abandoned
+        if str(error) != "Event loop is closed" and not isinstance(error.__cause__, GeneratorExit):
             sys.__unraisablehook__(unraisable)
 
     sys.unraisablehook = report
@@ -63,7 +64,7 @@ def _run(arguments: argparse.Namespace) -> None:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO if parallel.is_main_host() else logging.ERROR)
     log.info("Devices: %s", devices)
-    _hide_failed_writes()
+    _hide_orbax_tracebacks()
     for file in arguments.imports:
         from diffnat_jax import extensions
 
@@ -71,7 +72,7 @@ def _run(arguments: argparse.Namespace) -> None:
     arguments.run(arguments)
 
 
-def _explain(error: Exception, command: str) -> str | None:
+def _explain(error: Exception, arguments: argparse.Namespace) -> str | None:
     """The message for a failure that the user can fix."""
     from diffnat_jax.parallel import cluster
 
@@ -85,10 +86,11 @@ def _explain(error: Exception, command: str) -> str | None:
         or "out of memory" in str(error).lower()
         or "RESOURCE_EXHAUSTED" in str(error)
     ):
-        advice = "Lower --batch-size."
-        if command == "train":
+        flags = [x for x in ("batch_size", "resolution") if x in arguments]
+        advice = f"Lower --{flags[0].replace('_', '-')}." if flags else ""
+        if arguments.command == "train":
             advice = f"{train.MEMORY_ADVICE} --dry-run tells what a setting needs."
-        return f"The device ran out of memory ({first_line(error)})\n{advice}"
+        return f"It ran out of memory ({first_line(error)})\n{advice}"
     if cluster.is_lost_contact(error):
         return f"Another host has stopped, or is out of reach ({first_line(error)})"
     return None
@@ -108,5 +110,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         cluster.leave("Interrupted.", 130)
     except Exception as error:
-        message = _explain(error, arguments.command)
+        message = _explain(error, arguments)
         cluster.leave(f"error: {message}" if message else traceback.format_exc(), 1)

@@ -25,7 +25,10 @@ def positive(text: str) -> int:
 
 def size(text: str) -> tuple[int, int]:
     height, _, width = text.partition(",")
-    return positive(height), positive(width or height)
+    sides = positive(height), positive(width or height)
+    if max(sides) > 4096:
+        raise argparse.ArgumentTypeError("the limit for a side is 4096")
+    return sides
 
 
 def add_imports(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +37,14 @@ def add_imports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--import", metavar="FILE", help=about, **options)
 
 
+def add_base(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--base", metavar="DIR", help="a run's base model or autoencoder, if moved")
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--step", type=positive, help="a run's checkpoint (default: the last)")
+    add_base(parser)
     add_imports(parser)
 
 

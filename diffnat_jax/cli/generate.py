@@ -1,10 +1,13 @@
 """Commands that write images or weights from a model."""
 
 import argparse
+import itertools
 import sys
 from typing import Any
 
 from diffnat_jax.cli import flags, output
+
+_NAME = "{:06d}.png"
 
 
 def add_commands(commands: Any) -> None:
@@ -44,15 +47,21 @@ def sample(arguments: argparse.Namespace) -> None:
     """Write samples as DIR/000000.png, DIR/000001.png, ..."""
     import numpy as np
 
-    from diffnat_jax import files
+    from diffnat_jax import files, parallel
     from diffnat_jax.build import runs
     from diffnat_jax.data import images
+    from diffnat_jax.diffusion.sampling import require_count
 
-    names = [f"{index:06d}.png" for index in range(arguments.num)]
+    require_count(arguments.num)
+    names = list(map(_NAME.format, range(arguments.num)))
     out = files.claim(arguments.out, names, arguments.overwrite)
-    model = runs.load(arguments.model, arguments.step)
+    model = runs.load(arguments.model, arguments.step, arguments.base)
     pictures = model.generate(model.sampling(**flags.sampling(arguments)), np.arange(arguments.num))
-    images.save_all([out / name for name in names], pictures)
+    images.save_all((out / name for name in names), pictures)
+    if arguments.overwrite and parallel.is_main_host():  # the rest of an earlier, larger set
+        later = (out / _NAME.format(index) for index in itertools.count(arguments.num))
+        for path in itertools.takewhile(lambda path: path.exists(), later):
+            path.unlink()
     print(f"Wrote {arguments.num} images to {out}", file=sys.stderr)
 
 
@@ -63,7 +72,7 @@ def upscale(arguments: argparse.Namespace) -> None:
     from diffnat_jax.inference import editing
 
     source, out = open_source(arguments.images), editing.Output(arguments.out, arguments.overwrite)
-    model = runs.load(arguments.model, arguments.step)
+    model = runs.load(arguments.model, arguments.step, arguments.base)
     count = editing.upscale(model, source, out, **flags.sampling(arguments))
     print(f"Wrote {count} images to {arguments.out}", file=sys.stderr)
 
@@ -77,7 +86,7 @@ def sdedit(arguments: argparse.Namespace) -> None:
 
     guides = open_source(arguments.guides)
     reference = open_source(arguments.reference) if arguments.reference else None
-    model = runs.load(arguments.model, arguments.step)
+    model = runs.load(arguments.model, arguments.step, arguments.base)
     scores = sdedit.sdedit(
         model,
         guides,
@@ -100,6 +109,6 @@ def export(arguments: argparse.Namespace) -> None:
     from diffnat_jax.build import runs
     from diffnat_jax.diffusers_io import export
 
-    contents = export.contents(runs.load(arguments.model, arguments.step))
+    contents = export.contents(runs.load(arguments.model, arguments.step, arguments.base))
     out = files.write_folder(arguments.out, contents, arguments.overwrite)
     print(f"Wrote {out}", file=sys.stderr)

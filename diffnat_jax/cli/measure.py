@@ -41,6 +41,7 @@ def add_commands(commands: Any) -> None:
     parser = flags.command(commands, eval_)
     parser.add_argument("--workdir", metavar="DIR", required=True)
     parser.add_argument("--step", type=_step, metavar="N|all", help="default: the last checkpoint")
+    flags.add_base(parser)
     _add_request(parser)
     flags.add_json(parser)
     flags.add_hosts(parser)
@@ -80,7 +81,7 @@ def eval_(arguments: argparse.Namespace) -> None:
     from diffnat_jax.build import runs
     from diffnat_jax.reports import scorecards
 
-    run = runs.open_run(arguments.workdir)
+    run = runs.open_run(arguments.workdir, arguments.base)
     steps = {None: run.steps()[-1:], "all": run.steps()}.get(arguments.step, [arguments.step])
     results, rows = [], {}
     for last in scorecards.recorded(run, steps, _request(arguments)):

@@ -14,7 +14,8 @@ def print_table(rows: Mapping[str, Mapping[str, float]]) -> None:
     names = list(dict.fromkeys(name for row in rows.values() for name in row))
     lines = [["", *names]]
     for label, row in rows.items():
-        lines.append([label, *(f"{row[name]:.6g}" if name in row else "" for name in names)])
+        printable = label.encode(errors="backslashreplace").decode()  # a file's name, in any bytes
+        lines.append([printable, *(f"{row[name]:.6g}" if name in row else "" for name in names)])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for label, *cells in lines:
         padded = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))

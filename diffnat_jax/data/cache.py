@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-import json
+import logging
 import math
 import os
 import shutil
@@ -19,11 +19,11 @@ from PIL import Image
 from diffnat_jax import files, progress
 from diffnat_jax.data import images
 from diffnat_jax.data.dataset import Dataset, Fields
-from diffnat_jax.data.source import Source, decoded, report
+from diffnat_jax.data.source import Source, decoded, is_the_files_fault, report
 from diffnat_jax.data.threads import map_in_threads
 from diffnat_jax.errors import require
 
-DECODING_VERSION = 1  # raise it when the same files give other pixels
+log = logging.getLogger(__name__)
 
 
 def _stamps(paths: Sequence[epath.Path]) -> list[Any]:
@@ -51,24 +51,36 @@ def _file_digest(path: epath.Path) -> str | None:
     try:
         with path.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
-    except OSError:  # decoding names it
-        return None
+    except OSError as error:
+        if not is_the_files_fault(error):
+            raise
+        return None  # decoding names it
+
+
+def _file_digests(paths: Sequence[epath.Path]) -> list[str | None]:
+    """Reads the files only if their sizes or times are new."""
+    memo = files.cache_dir("digests") / f"{files.digest(_stamps(paths))}.json"
+    if not (known := files.cached_json(memo, "digests")):
+        files.write_json(memo, known := {"digests": list(map_in_threads(_file_digest, paths))})
+    return known["digests"]
 
 
 def files_digest(paths: Sequence[epath.Path], selection: Sequence[str] = ()) -> str:
-    """Reads the files only if their sizes or times are new."""
-    memo = files.cache_dir("digests") / files.digest(_stamps(paths), selection)
-    if not memo.exists():
-        digests = list(map_in_threads(_file_digest, paths))
-        files.write_bytes(memo, files.digest(digests, selection).encode())
-    return memo.read_text()
+    return files.digest(_file_digests(paths), selection)
 
 
 def content_digest(source: Source) -> str:
     return files_digest(source.files, source.selection)
 
 
-def _decode_into(path: Path, source: Source, shape: tuple[int, int, int]) -> dict[str, Any]:
+def decoding_digest() -> str:
+    """Of the code that turns a file into pixels."""
+    return files.digest(files.code_digest("data/images.py"), Image.__version__)
+
+
+def _decode_into(
+    path: Path, source: Source, shape: tuple[int, int, int], most: float
+) -> dict[str, Any]:
     height, width, channels = shape
     needed, free = source.count * math.prod(shape), shutil.disk_usage(path.parent).free
     require(
@@ -77,29 +89,64 @@ def _decode_into(path: Path, source: Source, shape: tuple[int, int, int]) -> dic
         f"has {free / 1e9:.1f} GB free. Make room, or set DIFFNAT_CACHE to a larger disk.",
     )
 
-    def prepare(image: Image.Image) -> np.ndarray:
-        return images.as_array(images.fitted(image, (height, width)), channels)
+    def prepare(image: Image.Image) -> tuple[np.ndarray, float]:
+        enlargement = max(height / image.height, width / image.width)
+        return images.as_array(images.fitted(image, (height, width)), channels), enlargement
 
-    unreadable: list[str] = []
+    summary: dict[str, Any] = {"count": 0, "enlarged": 0, "unreadable": [], "too_small": []}
     entries = progress.counting("Decoding", source.count, source.entries())
     with path.open("wb") as stream:
-        for _, pixels in decoded(entries, prepare, unreadable, max(height, width)):
+        for name, (pixels, enlargement) in decoded(
+            entries, prepare, summary["unreadable"], max(height, width)
+        ):
+            if most and enlargement > most:
+                summary["too_small"].append(name)
+                continue
             stream.write(pixels.tobytes())
+            summary["count"] += 1
+            summary["enlarged"] += enlargement > 1
         os.fsync(stream)
-    return {"count": source.count - len(unreadable), "unreadable": unreadable}
+    return summary
 
 
-def load_dataset(source: Source, shape: tuple[int, int, int]) -> Dataset:
-    """With every image as (height, width, channels)."""
-    content = content_digest(source)
-    stem = files.cache_dir("images") / f"{content}-{'x'.join(map(str, shape))}-v{DECODING_VERSION}"
-    pixels, index = stem.with_suffix(".rgb"), stem.with_suffix(".json")
-    with filelock.FileLock(stem.with_suffix(".lock")):
+def _report_sizes(source: Source, summary: dict[str, Any], most: float) -> None:
+    if small := summary["too_small"]:
+        message = (
+            f"{source.name}: {len(small)} images are left out, since they would be enlarged more "
+            f"than {most:g} times: {', '.join(small[:5])}{', …' if small[5:] else ''}. Lower "
+            "data.resolution, or raise data.most_enlargement."
+        )
+        require(summary["count"], message)
+        log.warning(message)
+    if summary["enlarged"]:
+        log.warning(
+            "%s: %d images are smaller than data.resolution, and are enlarged.",
+            source.name,
+            summary["enlarged"],
+        )
+
+
+def load_dataset(
+    source: Source, shape: tuple[int, int, int], most_enlargement: float = 0
+) -> Dataset:
+    """With every image as (height, width, channels). A `most_enlargement` of 0 is no limit."""
+    digests = _file_digests(source.files)
+    content = files.digest(digests, source.selection)
+    key = files.digest(content, shape, most_enlargement, decoding_digest())
+    pixels, index, lock = (
+        files.cache_dir("images") / f"{key}.{x}" for x in ("rgb", "json", "lock")
+    )
+    with filelock.FileLock(lock):
         # The index is written last, so an interrupted decoding starts again.
-        if not (index.exists() and pixels.exists()):
+        summary = files.cached_json(index, "count", "enlarged", "unreadable", "too_small")
+        size = pixels.stat().st_size if pixels.exists() else None
+        if not summary or size != summary["count"] * math.prod(shape):
             index.unlink(missing_ok=True)
-            files.write_json(index, _decode_into(pixels, source, shape))
-        summary = json.loads(index.read_text())
+            files.write_json(
+                index, summary := _decode_into(pixels, source, shape, most_enlargement)
+            )
+    _report_sizes(source, summary, most_enlargement)
     report(source, summary["count"], summary["unreadable"])
     mapped = np.memmap(pixels, np.uint8, "r", shape=(summary["count"], *shape))
-    return Dataset(Fields(mapped), content)
+    by_name = dict(zip(source.selection, digests, strict=True)) if source.is_folder else {}
+    return Dataset(Fields(mapped), content, key, by_name)

@@ -1,6 +1,7 @@
 """Training examples, as named fields with a row for each."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,12 +21,14 @@ class Fields(NamedTuple):
 class Dataset:
     fields: Fields  # read from disk on demand
     digest: str  # of the source's files, wherever they lie
+    key: str = ""  # of those and of how they were decoded, for what is cached of the pixels
+    files: Mapping[str, str | None] = dataclasses.field(default_factory=dict)  # a folder's digests
 
     def __len__(self) -> int:
         return len(self.fields.pixels)
 
     def with_fields(self, **computed: np.ndarray) -> "Dataset":
-        return Dataset(self.fields._replace(**computed), self.digest)
+        return dataclasses.replace(self, fields=self.fields._replace(**computed))
 
 
 class Images(Protocol):

@@ -11,8 +11,10 @@ from etils import epath
 
 from diffnat_jax import files
 from diffnat_jax.data.images import SUFFIXES
-from diffnat_jax.data.source import Entry, Source
+from diffnat_jax.data.source import Entry, Source, require_size
 from diffnat_jax.errors import UserError, first_line, require
+
+_WRITTEN_BY_A_RUN = ("samples", "eval", "checkpoints", "tensorboard")
 
 
 def _is_clutter(part: str) -> bool:
@@ -64,11 +66,34 @@ def walk(root: epath.Path) -> Iterator[str]:
         yield from (prefix + name for name in names)
 
 
+def _outside_runs(names: list[str]) -> list[str]:
+    """A run may lie among its own photos, and its previews and plots are no photos."""
+    present = set(names)
+    runs = [x.removesuffix("run.json") for x in names if x.rpartition("/")[2] == "run.json"]
+    runs = [run for run in runs if f"{run}parameters.txt" in present]
+    written = tuple(f"{run}{folder}/" for run in runs for folder in _WRITTEN_BY_A_RUN)
+    return [name for name in names if not name.startswith(written)]
+
+
+def _read_file(path: epath.Path) -> bytes:
+    require_size(path.stat().length)
+    return path.read_bytes()
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    require_size(member.file_size)
+    with archive.open(member) as stream:
+        return stream.read(member.file_size)  # which inflates no more, whatever the member holds
+
+
 def from_files(label: str, root: epath.Path, names: Iterable[str]) -> Source:
-    found, others = _sort_out(label, names)
+    found, others = _sort_out(label, _outside_runs(list(names)))
     paths = [root / name for name in found]
-    entries = [Entry(name, path.read_bytes) for name, path in zip(found, paths, strict=True)]
-    return Source(label, len(entries), lambda: entries, paths, found, others)
+    entries = [
+        Entry(name, functools.partial(_read_file, path))
+        for name, path in zip(found, paths, strict=True)
+    ]
+    return Source(label, len(entries), lambda: entries, paths, found, others, is_folder=True)
 
 
 def _member_name(member: zipfile.ZipInfo) -> str:
@@ -89,5 +114,7 @@ def from_zip(label: str, path: epath.Path) -> Source:
         ) from error
     members = {_member_name(member): member for member in archive.infolist()}
     found, others = _sort_out(label, (name for name in members if not name.endswith("/")))
-    entries = [Entry(name, functools.partial(archive.read, members[name])) for name in found]
+    entries = [
+        Entry(name, functools.partial(_read_member, archive, members[name])) for name in found
+    ]
     return Source(label, len(entries), lambda: entries, [path], passed_over=others)

@@ -1,10 +1,11 @@
 """Image files to the sRGB pixels that a viewer would show, and back."""
 
+import contextlib
 import functools
 import io
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,26 +25,35 @@ SUFFIXES = frozenset(
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(content: bytes, least_side: int | None = None) -> Image.Image:
-    """An upright RGB image. With `least_side`, a much larger JPEG is decoded at a lower scale."""
+@contextlib.contextmanager
+def opened(content: bytes) -> Iterator[Image.Image]:
+    """Within the block, whatever a damaged file raises becomes a UserError."""
     if content[4:8] == b"ftyp":
         _register_heif()
     try:
-        image: Image.Image = Image.open(io.BytesIO(content))
+        image = Image.open(io.BytesIO(content))
         require(image.format != "EPS", "PostScript is not read")  # Pillow would run Ghostscript
+        yield image
+    except UnidentifiedImageError:
+        raise UserError("not an image in a known format" if content else "empty file") from None
+    except Image.DecompressionBombError:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
+        raise UserError(f"over the limit of {limit:.0f} megapixels; scale it down") from None
+    except MemoryError:  # the machine's trouble, which must not be held against the file
+        raise
+    except Exception as error:  # Pillow's decoders raise many types for a damaged file
+        raise UserError(first_line(error)) from error
+
+
+def decode(content: bytes, least_side: int | None = None) -> Image.Image:
+    """An upright RGB image. With `least_side`, a much larger JPEG is decoded at a lower scale."""
+    with opened(content) as image:
         if least_side:
             # The margin leaves the antialiasing to the same filter as for every other format.
             image.draft(None, (4 * least_side, 4 * least_side))
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
         return to_srgb(image)
-    except UnidentifiedImageError:
-        raise UserError("not an image in a known format" if content else "empty file") from None
-    except Image.DecompressionBombError:
-        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
-        raise UserError(f"over the limit of {limit:.0f} megapixels; scale it down") from None
-    except Exception as error:  # Pillow's decoders raise many types for a damaged file
-        raise UserError(first_line(error)) from error
 
 
 @functools.cache
@@ -56,7 +66,7 @@ def _register_heif() -> None:
 def to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode[0] in "IF":
-        image = _to_eight_bits(image)
+        image = Image.fromarray(deep_grey(image, np.uint8))
     alpha = None
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in ("1", "L", "LA", "La") else "RGBA")
@@ -70,17 +80,17 @@ def to_srgb(image: Image.Image) -> Image.Image:
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Deep grey, which Pillow's own conversion would clip."""
+def deep_grey(image: Image.Image, dtype: type[np.unsignedinteger]) -> np.ndarray:
+    """Pillow's own conversion would clip it."""
     values, white = np.asarray(image), 1 if image.mode == "F" else 65535
     require(
         values.min() >= 0 and values.max() <= white,
         f"its values lie outside 0 to {white}, so white is unknown; save it with 8 or 16 bits",
     )
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
+    grey = np.rint(values * np.float32(np.iinfo(dtype).max / white)).astype(dtype)
     if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
+        grey[values == image.info["transparency"]] = np.iinfo(dtype).max
+    return grey
 
 
 @functools.lru_cache(maxsize=32)

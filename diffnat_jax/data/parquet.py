@@ -1,5 +1,6 @@
 """Hugging Face image datasets: Parquet files, on disk or on the hub."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,8 @@ from diffnat_jax import files
 from diffnat_jax.data import folders
 from diffnat_jax.data.source import Entry, Source
 from diffnat_jax.errors import UserError, first_line, require
+
+_SHARD = re.compile(r"(.*)\d{5}-of-(\d{5})(.*)")
 
 
 def _split_files(label: str, names: Sequence[str], split: str) -> list[str]:
@@ -32,6 +35,28 @@ def _split_files(label: str, names: Sequence[str], split: str) -> list[str]:
     return chosen
 
 
+def _hub_files(name: str) -> list[str]:
+    """Without a connection, those of the cached copy, with any shards that their names imply."""
+    import huggingface_hub as hub
+
+    try:
+        return hub.list_repo_files(name, repo_type="dataset")
+    except Exception as error:
+        try:
+            root = hub.snapshot_download(
+                name, repo_type="dataset", local_files_only=True, allow_patterns=[]
+            )
+        except Exception:
+            raise error from None
+    names = set(folders.walk(epath.Path(root)))
+    for shard in filter(None, map(_SHARD.fullmatch, list(names))):
+        start, count, end = shard.groups()
+        present = sum(x.startswith(start) and f"-of-{count}" in x for x in names)
+        if present < int(count):
+            names |= {f"{start}{number:05d}-of-{count}{end}" for number in range(int(count))}
+    return list(names)
+
+
 def from_dataset(label: str, name: str, split: str) -> Source:
     """`name` is a folder, or a dataset on the hub."""
     root = files.locate(name)
@@ -42,7 +67,7 @@ def from_dataset(label: str, name: str, split: str) -> Source:
     import huggingface_hub as hub
 
     try:
-        chosen = _split_files(label, hub.list_repo_files(name, repo_type="dataset"), split)
+        chosen = _split_files(label, _hub_files(name), split)
         paths = [hub.hf_hub_download(name, table, repo_type="dataset") for table in chosen]
     except UserError:
         raise
@@ -74,22 +99,28 @@ def _content(cell: dict[str, Any] | None) -> bytes:
     return cell["bytes"]
 
 
-def from_tables(label: str, paths: Sequence[epath.Path]) -> Source:
+@contextlib.contextmanager
+def _named(path: epath.Path) -> Iterator[None]:
     import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise UserError(f"{path} is not a whole Parquet file: {first_line(error)}") from error
+
+
+def from_tables(label: str, paths: Sequence[epath.Path]) -> Source:
     from pyarrow import parquet
 
     count = 0
     for path in paths:
-        try:
-            with path.open("rb") as stream:
-                count += parquet.read_metadata(stream).num_rows
-        except pa.ArrowException as error:
-            raise UserError(f"{path} is not a whole Parquet file: {first_line(error)}") from error
+        with _named(path), path.open("rb") as stream:
+            count += parquet.read_metadata(stream).num_rows
     require(count, f"{label} has no rows.")
 
     def entries() -> Iterator[Entry]:
         for path in paths:
-            with path.open("rb") as stream:
+            with _named(path), path.open("rb") as stream:
                 table = parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
                 batches = table.iter_batches(32, columns=[_image_column(path, table.schema_arrow)])
                 cells = (cell for batch in batches for cell in batch[0].to_pylist())

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import errno
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -15,6 +16,9 @@ from diffnat_jax.errors import UserError, first_line, require
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
+
+MOST_BYTES = 2**30
+_LASTING_ERRORS = (None, errno.ENOENT, errno.EACCES, errno.EPERM, errno.ELOOP, errno.EISDIR)
 
 
 class Entry(NamedTuple):
@@ -31,27 +35,41 @@ class Source:
     files: Sequence[epath.Path]
     selection: Sequence[str] = ()
     passed_over: Sequence[str] = ()  # visible files whose names are not those of images
+    is_folder: bool = False  # if so, `selection` has the name of each of the `files`
+
+
+def is_the_files_fault(error: Exception) -> bool:
+    """Otherwise the next try may succeed, and nothing may be cached about the file."""
+    passing = isinstance(error, OSError) and error.errno not in _LASTING_ERRORS
+    return not passing and not isinstance(error, MemoryError)
+
+
+def require_size(size: int) -> None:
+    require(size <= MOST_BYTES, f"over the limit of {MOST_BYTES >> 30} GiB for one image's file")
+
+
+def content_of(entry: Entry) -> bytes | Image.Image:
+    try:
+        return entry.read()
+    except Exception as error:  # archives and buckets raise many types for one bad file
+        if not is_the_files_fault(error):
+            raise
+        raise UserError(first_line(error)) from error
 
 
 def read_entry(entry: Entry, least_side: int | None = None) -> Image.Image:
-    try:
-        content = entry.read()
-    except Exception as error:  # archives and buckets raise many types for one bad file
-        raise UserError(first_line(error)) from error
+    content = content_of(entry)
     return images.decode(content, least_side) if isinstance(content, bytes) else content
 
 
-def decoded(
-    entries: Iterable[Entry],
-    prepare: Callable[[Image.Image], Result],
-    unreadable: list[str],
-    least_side: int | None = None,
+def readable(
+    entries: Iterable[Entry], read: Callable[[Entry], Result], unreadable: list[str]
 ) -> Iterator[tuple[str, Result]]:
-    """Each readable image's name and prepared form. The rest are added to `unreadable`."""
+    """The name and the result for each entry that `read` takes. The rest join `unreadable`."""
 
     def load(entry: Entry) -> tuple[str, Result | UserError]:
         try:
-            return entry.name, prepare(read_entry(entry, least_side))
+            return entry.name, read(entry)
         except UserError as error:
             return entry.name, error
 
@@ -60,6 +78,15 @@ def decoded(
             unreadable.append(f"{name}: {result}")
         else:
             yield name, result
+
+
+def decoded(
+    entries: Iterable[Entry],
+    prepare: Callable[[Image.Image], Result],
+    unreadable: list[str],
+    least_side: int | None = None,
+) -> Iterator[tuple[str, Result]]:
+    return readable(entries, lambda entry: prepare(read_entry(entry, least_side)), unreadable)
 
 
 def report(source: Source, used: int, unreadable: Sequence[str]) -> None:

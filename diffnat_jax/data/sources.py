@@ -67,13 +67,14 @@ def open_source(named: Any) -> Source:
 class SourceImages:
     source: str
     shape: tuple[int, int, int]
+    most_enlargement: float
 
     @functools.cached_property
     def _opened(self) -> Source:
         return open_source(self.source)
 
     def load(self) -> Dataset:
-        return cache.load_dataset(self._opened, self.shape)
+        return cache.load_dataset(self._opened, self.shape, self.most_enlargement)
 
     def require_present(self) -> None:
         _ = self._opened

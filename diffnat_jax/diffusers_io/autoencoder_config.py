@@ -1,5 +1,6 @@
 """An autoencoder's design, from the config of an AutoencoderKL or a VQModel."""
 
+from diffnat_jax import files
 from diffnat_jax.errors import require_choice
 from diffnat_jax.networks.autoencoder import Design
 from diffnat_jax.weights import hub
@@ -8,7 +9,7 @@ from diffnat_jax.weights import hub
 def read_design(name: str, component: str = "") -> Design:
     """`name` is a folder or a hub name, and `component` is "vae/" in a pipeline."""
     file = f"{component}config.json"
-    config = hub.read_json(hub.folder(name, [file]) / file)
+    config = files.read_json(hub.folder(name, [file]) / file)
     require_choice(f"The class of {name}", config.get("_class_name"), ("AutoencoderKL", "VQModel"))
     widths, quantised = tuple(config["block_out_channels"]), config["_class_name"] == "VQModel"
     supported = {

@@ -59,7 +59,7 @@ def _stable_diffusion(base: str, params: Params) -> files.Contents:
     """The base pipeline with these weights in its UNet, and one file for each other's."""
     root = hub.folder(base, ["*.json", "tokenizer/*"])
     found: files.Contents = {"model_index.json": root / "model_index.json"}
-    for component in hub.read_json(root / "model_index.json"):
+    for component in files.read_json(root / "model_index.json"):
         for path in (root / component).glob("*"):
             if path.suffix in (".json", ".txt") and not path.name.startswith("."):
                 found[f"{component}/{path.name}"] = path

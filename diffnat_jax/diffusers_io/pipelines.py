@@ -5,7 +5,7 @@ from typing import Any
 
 from jax.typing import DTypeLike
 
-from diffnat_jax import parallel
+from diffnat_jax import files, parallel
 from diffnat_jax.arrays import Size
 from diffnat_jax.diffusers_io import autoencoder_config, schedulers, unet_config
 from diffnat_jax.errors import require, require_choice
@@ -31,7 +31,7 @@ def _configs(name: str, kinds: tuple[str, ...]) -> tuple[Path, str]:
         f"{name} is not a model: a run directory has run.json, and a diffusers pipeline has "
         "model_index.json.",
     )
-    kind: Any = hub.read_json(root / "model_index.json").get("_class_name")
+    kind: Any = files.read_json(root / "model_index.json").get("_class_name")
     require_choice(f"The pipeline of {name}", kind, kinds)
     return root, kind
 
@@ -49,10 +49,10 @@ def _size(config: dict[str, Any], name: str, factor: int = 1) -> Size:
 
 
 def _unconditional(name: str, root: Path, dtype: DTypeLike) -> Task:
-    scheduler = hub.read_json(root / _component(root, "scheduler") / "scheduler_config.json")
+    scheduler = files.read_json(root / _component(root, "scheduler") / "scheduler_config.json")
     process = schedulers.from_config(scheduler, name)
     clip = scheduler.get("clip_sample_range", 1.0) if scheduler.get("clip_sample", True) else None
-    config = hub.read_json(root / _component(root, "unet") / "config.json")
+    config = files.read_json(root / _component(root, "unet") / "config.json")
     channels = 1 if config.get("in_channels") == 1 else 3
     network = UNet(unet_config.from_config(config, name), out_channels=channels, dtype=dtype)
     hub.require_supported(name, config, {"in_channels": channels, "out_channels": channels})
@@ -62,14 +62,14 @@ def _unconditional(name: str, root: Path, dtype: DTypeLike) -> Task:
 def stable_diffusion(name: str, dtype: DTypeLike) -> Task:
     """Reads the configs only."""
     root, _ = _configs(name, (_STABLE_DIFFUSION,))
-    config = hub.read_json(root / "unet/config.json")
+    config = files.read_json(root / "unet/config.json")
     architecture = unet_config.from_text_config(config, name)
     design, text = autoencoder_config.read_design(name, "vae/"), TextEncoder.open(name)
     channels = dict.fromkeys(("in_channels", "out_channels"), design.latent_channels)
     hub.require_supported(name, config, {**channels, "cross_attention_dim": text.width})
     return Task(
         UNet(architecture, out_channels=design.latent_channels, dtype=dtype),
-        schedulers.from_config(hub.read_json(root / "scheduler/scheduler_config.json"), name),
+        schedulers.from_config(files.read_json(root / "scheduler/scheduler_config.json"), name),
         _size(config, name, design.factor),
         Latents(name, Autoencoder(design, dtype), "vae/"),
         Text(text),

@@ -8,6 +8,15 @@ from typing import Any
 from diffnat_jax.diffusion.process import Process
 from diffnat_jax.errors import require, require_choice
 
+MOST_IMAGES, LARGEST_BATCH = 1_000_000, 65_536
+
+
+def require_count(num: int) -> None:
+    require(
+        1 <= num <= MOST_IMAGES,
+        f"The number of images must be from 1 to {MOST_IMAGES:,}, not {num:,}.",
+    )
+
 
 @dataclasses.dataclass(frozen=True)
 class Sampling:
@@ -44,7 +53,10 @@ class Sampling:
         require_choice("For this noise process, the sampler", new.sampler, process.samplers)
         process.sampling_times(new.steps, 1)
         require(0 <= new.seed < 2**32, f"The seed must be from 0 to 2³² − 1, not {new.seed}.")
-        require(new.batch_size is None or new.batch_size >= 1, "The batch size must be at least 1.")
+        require(
+            new.batch_size is None or 1 <= new.batch_size <= LARGEST_BATCH,
+            f"The batch size must be from 1 to {LARGEST_BATCH:,}.",
+        )
         require(
             new.guidance is None or 0 <= new.guidance < math.inf,
             f"The guidance must be a number of at least 0, not {new.guidance}.",

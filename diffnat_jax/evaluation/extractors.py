@@ -16,7 +16,7 @@ from diffnat_jax.data.images import to_signed
 from diffnat_jax.errors import require
 from diffnat_jax.evaluation import fidelity
 from diffnat_jax.evaluation.image_sets import Picture
-from diffnat_jax.naturalness.kurtosis import subband_kurtosis
+from diffnat_jax.naturalness.kurtosis import kurtosis_of_any_size, subband_kurtosis
 from diffnat_jax.pretrained import clip, dino, inception, lpips, musiq, resize, resnet
 from diffnat_jax.pretrained.tokenizer import Tokenizer
 from diffnat_jax.weights import published
@@ -41,6 +41,8 @@ class Extractor:
     apply: Callable[..., Array]  # on the devices: (params, a batch of prepared pictures)
     params: Params | None = None
     least_pixels: int = 0  # that it works on whatever the picture's size, for choosing a batch
+    # Gives one picture's features without a program for its size, for a size that is rare.
+    any_size: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 def _resize_and_crop(shorter: int, side: int, picture: Picture) -> np.ndarray:
@@ -164,6 +166,7 @@ def _kurtosis(_: Options) -> Extractor:
         {"extractor": "kurtosis of the detail bands of db1 to db27"},
         lambda picture: picture.pixels,
         lambda _, pixels: subband_kurtosis(pixels),
+        any_size=kurtosis_of_any_size,
     )
 
 

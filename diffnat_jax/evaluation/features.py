@@ -1,8 +1,8 @@
 """Streams images through extractors on all devices, keeping only features, cached part by part."""
 
+import collections
 import dataclasses
 import functools
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from diffnat_jax.evaluation.extractors import Extractor
 from diffnat_jax.evaluation.image_sets import ImageSet, Part, Picture
 
 _MOST_PER_DEVICE = 128
+_WORTH_COMPILING = 32  # pictures of one shape
+_CODE_OF_FEATURES = ("evaluation", "naturalness", "networks", "pretrained", "arrays.py")
 _SHOWN, _MOST_SHOWN_BYTES = 64, 2**26
 
 
@@ -28,7 +30,7 @@ class Features:
     name: str
     protocol: dict[str, Any]
     count: int
-    sizes: set[tuple[int, ...]]  # the (height, width) pairs that occur
+    sizes: collections.Counter[tuple[int, int]]  # how often each (height, width) occurs
     arrays: dict[str, np.ndarray]  # by extractor
     shown: np.ndarray | None  # the first few pictures, if they were asked for
 
@@ -46,6 +48,7 @@ class Batcher:
         self._program = functools.cache(functools.partial(parallel.BatchMap, self._apply))
         self._waiting: list[np.ndarray] = []
         self._done: list[np.ndarray] = []
+        self._seen: collections.Counter[tuple[int, ...]] = collections.Counter()
         self._filled: set[tuple[int, ...]] = set()
 
     def _apply(self, params: Params, batch: jax.Array) -> jax.Array:
@@ -67,8 +70,13 @@ class Batcher:
 
     def _flush(self) -> None:
         batch, self._waiting = np.stack(self._waiting), []
+        shape, any_size = batch.shape[1:], self.extractor.any_size
+        self._seen[shape] += len(batch)
+        if any_size and self._seen[shape] < _WORTH_COMPILING:
+            self._done.append(np.stack(list(map(any_size, batch))))
+            return
         # Padding to a size that is already compiled is cheaper than compiling another.
-        size = self._full_size(batch[0]) if batch.shape[1:] in self._filled else len(batch)
+        size = self._full_size(batch[0]) if shape in self._filled else len(batch)
         self._done.append(self._program(size)(self._params, batch))
 
     def take(self) -> np.ndarray:
@@ -100,8 +108,18 @@ def _compute(
         files.write_array(path, batcher.take())
     if show:
         files.write_array(folder / "shown.npy", np.stack(shown))
-    summary = {"count": len(sizes), "sizes": sorted(set(sizes)), "unreadable": unreadable}
+    summary = {"count": len(sizes), "sizes": sizes, "unreadable": unreadable}
     files.write_json(folder / "summary.json", summary)
+
+
+def _is_whole(path: Path) -> bool:
+    if path.suffix == ".json":
+        return bool(files.cached_json(path, "count", "sizes", "unreadable"))
+    try:
+        np.load(path, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        return False
+    return True
 
 
 def _joined(paths: Iterable[Path], count: int) -> np.ndarray:
@@ -116,7 +134,10 @@ def _joined(paths: Iterable[Path], count: int) -> np.ndarray:
 
 
 def extract(images: ImageSet, batchers: Mapping[str, Batcher], show: bool = False) -> Features:
-    names = {name: f"{files.digest(b.extractor.protocol)}.npy" for name, b in batchers.items()}
+    code = files.code_digest(*_CODE_OF_FEATURES)
+    names = {
+        name: f"{files.digest(b.extractor.protocol, code)}.npy" for name, b in batchers.items()
+    }
     folders: list[Path] = []
     with progress.counting(images.name, images.size) as bar:
         for part in images.parts():
@@ -124,7 +145,7 @@ def extract(images: ImageSet, batchers: Mapping[str, Batcher], show: bool = Fals
             shows = show and not folders
             wanted = [*names.values(), "summary.json", *(["shown.npy"] if shows else [])]
             absent = {
-                name for name in wanted if not parallel.on_all_hosts((folder / name).exists())
+                name for name in wanted if not parallel.on_all_hosts(_is_whole(folder / name))
             }
             if absent:
                 missing = {folder / names[n]: b for n, b in batchers.items() if names[n] in absent}
@@ -133,7 +154,7 @@ def extract(images: ImageSet, batchers: Mapping[str, Batcher], show: bool = Fals
                 bar.update(part.size)
             folders.append(folder)
 
-    summaries = [json.loads((folder / "summary.json").read_text()) for folder in folders]
+    summaries = [files.read_json(folder / "summary.json") for folder in folders]
     count = sum(summary["count"] for summary in summaries)
     if images.source:
         report(images.source, count, [line for part in summaries for line in part["unreadable"]])
@@ -141,7 +162,9 @@ def extract(images: ImageSet, batchers: Mapping[str, Batcher], show: bool = Fals
         images.name,
         images.protocol,
         count,
-        sizes={tuple(size) for summary in summaries for size in summary["sizes"]},
+        sizes=collections.Counter(
+            tuple(size) for summary in summaries for size in summary["sizes"]
+        ),
         arrays={n: _joined((folder / names[n] for folder in folders), count) for n in batchers},
         shown=np.load(folders[0] / "shown.npy") if show else None,
     )

@@ -16,7 +16,7 @@ from PIL import Image
 from diffnat_jax import files, parallel
 from diffnat_jax.arrays import Size
 from diffnat_jax.data import images
-from diffnat_jax.data.cache import DECODING_VERSION, content_digest
+from diffnat_jax.data.cache import content_digest, decoding_digest
 from diffnat_jax.data.dataset import Dataset, evenly_spaced
 from diffnat_jax.data.source import Entry, Source, decoded, read_entry
 from diffnat_jax.diffusion.sampling import Sampling
@@ -109,9 +109,7 @@ class Selection:
 
     @property
     def key(self) -> str:
-        return files.digest(
-            self.dataset.digest, self.dataset.fields.pixels.shape, len(self), DECODING_VERSION
-        )
+        return files.digest(self.dataset.key, len(self))
 
     def as_set(self, name: str) -> ImageSet:
         def make(rows: np.ndarray) -> Iterator[Picture]:
@@ -219,7 +217,7 @@ def from_source(source: Source, size: Size | None = None, truth: Source | None =
         )
 
     content, originals = content_digest(source), content_digest(truth) if truth else None
-    key = files.digest(content, originals, size, DECODING_VERSION, _part_size())
+    key = files.digest(content, originals, size, decoding_digest(), _part_size())
 
     def parts() -> Iterator[Part]:
         remaining = iter(source.entries())

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from diffnat_jax import files, parallel
-from diffnat_jax.data import sources
-from diffnat_jax.data.cache import load_dataset
+from diffnat_jax.diffusion.sampling import require_count
 from diffnat_jax.errors import UserError, require
 from diffnat_jax.evaluation import benchmarks, image_sets, scoring
 from diffnat_jax.evaluation.extractors import Options
@@ -44,6 +43,7 @@ class Evaluation:
     samples: Features
     reference: Features
     sheet: benchmarks.Sheet
+    key: str  # of all that decides the samples
     folder: str  # in the run, for its scores and pictures
 
     def as_json(self) -> dict[str, Any]:
@@ -69,15 +69,17 @@ def evaluate(
         prompt=benchmark.prompts(request.prompts, request.prompt_list),
         **{key: getattr(request, key) for key in _OF_SAMPLING},
     )
+    require_count(num := request.num or experiment.eval_num)
+    images = experiment.eval_images
+    images = dataclasses.replace(images, source=request.reference or images.source)
     try:
-        source = sources.open_source(request.reference or experiment.eval_source)
+        images.require_present()
     except UserError as error:
         raise UserError(f"{error}\nName the real images to compare with by --reference.") from error
 
     options = Options(bool(request.luma), request.border or 0, benchmark.captions(sampling))
     scorer = scoring.Scorer(names, options, request.metrics is None, benchmark.extractors)
-    num, dataset = request.num or experiment.eval_num, load_dataset(source, model.task.image_shape)
-    real = image_sets.Selection(dataset, benchmark.reference_size(num))
+    real = image_sets.Selection(images.load(), benchmark.reference_size(num))
     reference = scorer.reference_features(real.as_set("Reference"), show=True)
     baseline = benchmark.baseline(real)
     bicubic = scorer.score(scorer.features(baseline), reference) if baseline else None
@@ -97,4 +99,4 @@ def evaluate(
             scorer.score(samples, reference, margins),
             benchmark.sheet(samples, reference),
         )
-        yield Evaluation(step, scores, bicubic, samples, reference, sheet, os.fspath(folder))
+        yield Evaluation(step, scores, bicubic, samples, reference, sheet, key, os.fspath(folder))

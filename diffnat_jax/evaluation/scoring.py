@@ -136,7 +136,7 @@ def score_sources(
 ) -> Scores:
     """With `size`, both sets are cropped and resized to it.
 
-    Otherwise, if the images are all one square, as a model's samples are, the reference is cropped
+    Otherwise, if most images are one square, as a model's samples are, the reference is cropped
     and resized to it as in training, unless `native`.
     """
     names = metric_names(names)
@@ -147,9 +147,9 @@ def score_sources(
     ours = scorer.features(images)
     if not reference or not needing(names, "reference", "data"):
         return scorer.score(ours, None)
-    if len(ours.sizes) == 1 and not native:
-        [(height, width)] = ours.sizes
-        size = (height, width) if height == width else size
+    [((height, width), count)] = ours.sizes.most_common(1)
+    if height == width and 2 * count > ours.count and not native:
+        size = height, width
     return scorer.score(ours, scorer.reference_features(image_sets.from_source(reference, size)))
 
 

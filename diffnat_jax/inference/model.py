@@ -12,7 +12,7 @@ import numpy as np
 
 from diffnat_jax import parallel, progress
 from diffnat_jax.arrays import Params, shapes_of
-from diffnat_jax.diffusion.sampling import Sampling
+from diffnat_jax.diffusion.sampling import Sampling, require_count
 from diffnat_jax.errors import UserError, require
 from diffnat_jax.inference import tiling
 from diffnat_jax.inference.generation import Generator, Rows, Shared
@@ -62,7 +62,7 @@ class Model:
         guidance: float | None = None,
     ) -> np.ndarray:
         """`num` images, as uint8 `[num, H, W, C]`. Several prompts are taken in turn."""
-        require(num >= 1, f"The number of images must be at least 1, not {num}.")
+        require_count(num)
         sampling = self.sampling(
             sampler=sampler, steps=steps, seed=seed, batch_size=batch_size,
             prompt=prompt, negative_prompt=negative_prompt, guidance=guidance,

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from diffnat_jax import parallel
+from diffnat_jax.arrays import AnyArray
 from diffnat_jax.errors import require
 from diffnat_jax.naturalness.wavelets import WAVELETS, AxisOperator, axis_operator
 
@@ -34,23 +35,41 @@ def _standardised(images: ArrayLike) -> Array:
     return x * jax.lax.rsqrt(variance + _VARIANCE_FLOOR)
 
 
-def _image_kurtosis(
-    image: Array, rows: AxisOperator, columns: AxisOperator, bands: Sequence[tuple[int, int]]
+Bands = Sequence[tuple[int, int]]
+
+
+def _power_sums(
+    patch: Array, matrices: Sequence[Array], valid: Sequence[Array], means: Array, bands: Bands
 ) -> Array:
+    """`[2, wavelets, bands]`: one tile's sums of squares and of fourth powers."""
+    halves = [_einsum("kyh,hcw->kycw", matrices[0][:, i], patch) for i in range(len(means))]
+    counted = valid[0][:, :, None, None] * valid[1][:, None, None, :]
+    sums = []
+    for i, j in bands:
+        band = _einsum("kycw,kxw->kycx", halves[i], matrices[1][:, j])
+        squares = ((band - means[i, j][:, None, None, None]) * counted) ** 2
+        sums.append(jnp.stack([squares.sum((1, 2, 3)), (squares**2).sum((1, 2, 3))]))
+    return jnp.stack(sums, axis=-1)
+
+
+def _from_sums(
+    sums: AnyArray, rows: AxisOperator, columns: AxisOperator, channels: int
+) -> AnyArray:
+    count = rows.valid.sum((1, 2)) * columns.valid.sum((1, 2)) * channels
+    second, fourth = sums / count[:, None]
+    variance = second + _VARIANCE_FLOOR
+    # Dividing by the squared variance would underflow in a flat image's gradient.
+    return fourth / variance / variance - 3
+
+
+def _image_kurtosis(image: Array, rows: AxisOperator, columns: AxisOperator, bands: Bands) -> Array:
     """`[wavelets, bands]` for one standardised image, with its channels pooled."""
     rows, columns = jax.tree.map(jnp.asarray, (rows, columns))
     # A band's mean is linear in the image, so one pass gives centred moments.
     means = _einsum("kih,hw,kjw->ijk", rows.average, image.mean(1), columns.average)
 
-    def power_sums(patch: Array, row_valid: Array, column_valid: Array) -> Array:
-        halves = [_einsum("kyh,hcw->kycw", rows.matrices[:, i], patch) for i in range(len(means))]
-        valid = row_valid[:, :, None, None] * column_valid[:, None, None, :]
-        sums = []
-        for i, j in bands:
-            band = _einsum("kycw,kxw->kycx", halves[i], columns.matrices[:, j])
-            squares = ((band - means[i, j][:, None, None, None]) * valid) ** 2
-            sums.append(jnp.stack([squares.sum((1, 2, 3)), (squares**2).sum((1, 2, 3))]))
-        return jnp.stack(sums, axis=-1)
+    def power_sums(patch: Array, *valid: Array) -> Array:
+        return _power_sums(patch, (rows.matrices, columns.matrices), valid, means, bands)
 
     @jax.checkpoint
     def tile_sums(tile: Array) -> Array:
@@ -64,11 +83,34 @@ def _image_kurtosis(
     else:
         sums = jax.lax.map(tile_sums, tiles).sum(0)
 
-    count = rows.valid.sum((1, 2)) * columns.valid.sum((1, 2)) * image.shape[1]
-    second, fourth = sums / count[:, None]
-    variance = second + _VARIANCE_FLOOR
-    # Dividing by the squared variance would underflow in a flat image's gradient.
-    return fourth / variance / variance - 3
+    return _from_sums(sums, rows, columns, image.shape[1])
+
+
+_tile_sums = jax.jit(_power_sums, static_argnames="bands")
+
+
+def kurtosis_of_any_size(image: np.ndarray) -> np.ndarray:
+    """`subband_kurtosis` of one image, tile by tile from the host, so that no size compiles."""
+    x = image.swapaxes(1, 2).astype(np.float32)
+    x -= x.mean(dtype=np.float64)
+    x /= np.sqrt(np.mean(x**2, dtype=np.float64) + _VARIANCE_FLOOR)
+    rows, columns = (axis_operator(side, tiled=True) for side in image.shape[:2])
+    means = np.einsum("kih,hw,kjw->ijk", rows.average, x.mean(1), columns.average, optimize=True)
+    matrices, means = jax.device_put(((rows.matrices, columns.matrices), means))
+
+    def sums(row: int, column: int) -> np.ndarray:
+        patch, *valid = jax.device_put(
+            (
+                x[rows.windows[row]][:, :, columns.windows[column]],
+                rows.valid[:, row],
+                columns.valid[:, column],
+            )
+        )
+        return jax.device_get(_tile_sums(patch, matrices, valid, means, _BANDS[:3]))
+
+    tiles = np.ndindex(len(rows.windows), len(columns.windows))
+    total = np.sum([sums(*tile) for tile in tiles], axis=0, dtype=np.float64)
+    return _from_sums(total, rows, columns, x.shape[1]).astype(np.float32)
 
 
 def _operators(x: Array) -> tuple[AxisOperator, AxisOperator]:

@@ -64,9 +64,9 @@ def _matrices(length: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def axis_operator(length: int) -> AxisOperator:
+def axis_operator(length: int, tiled: bool = False) -> AxisOperator:
     counts = _coefficient_counts(length)
-    if length <= _LONGEST_UNTILED:
+    if length <= _LONGEST_UNTILED and not tiled:
         windows, matrices = np.arange(length)[None], _matrices(length)
     else:
         stride = 2 * _TILE_OUTPUTS

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffnat_jax import parallel
-from diffnat_jax.networks.layers import KERNEL_INIT, Conv, GroupNorm, dense, exact_gelu
+from diffnat_jax.networks.layers import Conv, Dense, GroupNorm, exact_gelu
 
-LORA_DOWN, LORA_UP = "lora_A.weight", "lora_B.weight"  # PEFT's names and layout
 LONG = 1024  # from this many keys, the scores are too large to keep for the backward pass
 _QUERY_BLOCK = 512
 
@@ -52,29 +51,9 @@ class SelfAttention(nn.Module):
         tokens = GroupNorm(self.groups, self.epsilon, name="group_norm")(x).reshape(
             batch, -1, width
         )
-        query, key, value = (dense(width, f"to_{part}", x.dtype)(tokens) for part in "qkv")
+        query, key, value = (Dense(width, name=f"to_{part}")(tokens) for part in "qkv")
         attended = attend_in_image(query, key, value, width // (self.head_width or width))
-        return x + dense(width, "to_out.0", x.dtype, zero=True)(attended).reshape(x.shape)
-
-
-class Projection(nn.Module):
-    """A dense layer, plus a low-rank update (LoRA) if its parameters have one.
-
-    The update stays apart from the kernel, where bfloat16 would round it away.
-    """
-
-    features: int
-    biased: bool = False
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        y = x @ self.param("kernel", KERNEL_INIT, (x.shape[-1], self.features)).astype(x.dtype)
-        if self.has_variable("params", LORA_DOWN):
-            down, up = (self.variables["params"][name] for name in (LORA_DOWN, LORA_UP))
-            y += x @ down.T.astype(x.dtype) @ up.T.astype(x.dtype)
-        if self.biased:
-            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
-        return y
+        return x + Dense(width, zero=True, name="to_out.0")(attended).reshape(x.shape)
 
 
 class TextTransformer(nn.Module):
@@ -93,18 +72,20 @@ class TextTransformer(nn.Module):
             return nn.LayerNorm(1e-5, x.dtype, name=f"{block}.norm{number}")(tokens)
 
         def attention(name: str, tokens: Array, source: Array, fixes_first: bool) -> Array:
-            query = Projection(width, name=f"{name}.to_q")(tokens)
-            key, value = (Projection(width, name=f"{name}.to_{part}")(source) for part in "kv")
+            query = Dense(width, has_bias=False, name=f"{name}.to_q")(tokens)
+            key, value = (
+                Dense(width, has_bias=False, name=f"{name}.to_{part}")(source) for part in "kv"
+            )
             if fixes_first:
                 key, value = (y.at[:, 0].set(jax.lax.stop_gradient(y[:, 0])) for y in (key, value))
             attended = attend_in_image(query, key, value, self.heads)
-            return Projection(width, biased=True, name=f"{name}.to_out.0")(attended)
+            return Dense(width, name=f"{name}.to_out.0")(attended)
 
         h = Conv(width, size=1, name="proj_in")(GroupNorm(self.groups, 1e-6, name="norm")(x))
         h = h.reshape(batch, -1, width)
         h += attention(f"{block}.attn1", own := normalised(h, 1), own, False)
         h += attention(f"{block}.attn2", normalised(h, 2), context, self.fixes_first_token)
-        hidden = dense(8 * width, f"{block}.ff.net.0.proj", x.dtype)(normalised(h, 3))
+        hidden = Dense(8 * width, name=f"{block}.ff.net.0.proj")(normalised(h, 3))
         hidden, gate = jnp.split(hidden, 2, axis=-1)
-        h += dense(width, f"{block}.ff.net.2", x.dtype)(hidden * exact_gelu(gate))
+        h += Dense(width, name=f"{block}.ff.net.2")(hidden * exact_gelu(gate))
         return x + Conv(width, size=1, name="proj_out")(h.reshape(x.shape))

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
 from diffnat_jax.networks import winograd
 
+LORA_DOWN, LORA_UP = "lora_A.weight", "lora_B.weight"  # PEFT's names and layout
 # PyTorch's default, so that learning rates from the literature carry over.
 KERNEL_INIT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
@@ -47,9 +47,31 @@ def dropout(x: Array, rate: float, seeds: Array, layer: str) -> Array:
     return jnp.where(bits.reshape(x.shape) >= np.uint32(rate * 2**32), x / (1 - rate), 0)
 
 
-def dense(features: int, name: str, dtype: DTypeLike, zero: bool = False) -> nn.Dense:
-    init = nn.initializers.zeros if zero else KERNEL_INIT
-    return nn.Dense(features, dtype=dtype, kernel_init=init, name=name)
+def biased(x: Array, bias: Array) -> Array:
+    """Broadcast in float32, so that its gradient is not summed over all pixels in bfloat16."""
+    return x + jnp.broadcast_to(bias.astype(jnp.float32), x.shape).astype(x.dtype)
+
+
+class Dense(nn.Module):
+    """In the dtype of its input, plus a low-rank update (LoRA) if its parameters have one.
+
+    The update stays apart from the kernel, where bfloat16 would round it away.
+    """
+
+    features: int
+    has_bias: bool = True
+    zero: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        init = nn.initializers.zeros if self.zero else KERNEL_INIT
+        y = x @ self.param("kernel", init, (x.shape[-1], self.features)).astype(x.dtype)
+        if self.has_variable("params", LORA_DOWN):
+            down, up = (self.variables["params"][name] for name in (LORA_DOWN, LORA_UP))
+            y += x @ down.T.astype(x.dtype) @ up.T.astype(x.dtype)
+        if self.has_bias:
+            y = biased(y, self.param("bias", nn.initializers.zeros, (self.features,)))
+        return y
 
 
 def convolve(x: Array, kernel: Array, stride: int, padding: Any) -> Array:
@@ -102,7 +124,7 @@ class Conv(nn.Module):
         else:
             padding = self.padding or (self.size // 2, self.size // 2)
             y = convolve(x, kernel, self.stride, [padding] * 2)
-        return y + bias.astype(x.dtype)
+        return biased(y, bias)
 
 
 class GroupNorm(nn.Module):
@@ -162,11 +184,11 @@ class ResnetBlock(nn.Module):
         modulation = None
         if time is not None:
             width = 2 * self.features if self.scale_shift else self.features
-            projected = dense(width, "time_emb_proj", x.dtype)(time)
+            projected = Dense(width, name="time_emb_proj")(time)
             if self.scale_shift:
                 modulation = projected
             else:
-                h += projected[:, None, None]
+                h = biased(h, projected[:, None, None])
         h = nn.silu(GroupNorm(self.groups, self.epsilon, name="norm2")(h, modulation))
         if self.dropout and seeds is not None:
             h = dropout(h, self.dropout, seeds, "/".join(self.path))

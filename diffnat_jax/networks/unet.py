@@ -69,8 +69,10 @@ class UNet(Network):
 
         first = spec.widths[0]
         time = layers.timestep_embedding(timesteps, first, spec.cos_first, spec.frequency_shift)
-        time = nn.silu(layers.dense(4 * first, "time_embedding.linear_1", self.dtype)(time))
-        time = layers.dense(4 * first, "time_embedding.linear_2", self.dtype)(time)
+        time = nn.silu(
+            layers.Dense(4 * first, name="time_embedding.linear_1")(time.astype(self.dtype))
+        )
+        time = layers.Dense(4 * first, name="time_embedding.linear_2")(time)
         if conditioning.vector is not None:
             time += conditioning.vector.astype(self.dtype)
         time = nn.silu(time)

@@ -144,7 +144,10 @@ class Text(Condition):
         tokenizer = self.encoder.tokenizer
         if not tokenizer.new_word:
             return {}
-        return {NEW_WORD: frozen["tokens"][np.array(tokenizer.pieces(_FIRST_WORD))].mean(0)}
+        # The text "ktn" is two tokens, since a word's last piece has a mark that this one lacks.
+        token = tokenizer.id_of(_FIRST_WORD)
+        ids = tokenizer.pieces(_FIRST_WORD) if token is None else [token]
+        return {NEW_WORD: frozen["tokens"][np.array(ids)].mean(0)}
 
     def requested(self, sampling: Sampling, index: np.ndarray) -> np.ndarray:
         require(sampling.prompts, "This model draws from text. Give it a --prompt.")

@@ -69,12 +69,18 @@ class Objective:
         self, params: Params, constants: Constants, key: Array, batch: Batch
     ) -> dict[str, Array]:
         """The weighted terms, each a mean over this part of the global batch."""
+        return self.losses_and_baseline(params, constants, key, batch)[0]
+
+    def losses_and_baseline(
+        self, params: Params, constants: Constants, key: Array, batch: Batch
+    ) -> tuple[dict[str, Array], Array]:
+        """Also the denoising loss of a network that gives zeros."""
         step = Step(self.task, Weights(params, constants.frozen), key, batch, self.batch_size)
         by_stream = [
             x.examples(step, held) for x, held in zip(self.streams, constants.held, strict=True)
         ]
-        losses = {}
-        for stream, forward in zip(self.streams, self._forward(step, by_stream), strict=True):
+        passes, losses = self._forward(step, by_stream), {}
+        for stream, forward in zip(self.streams, passes, strict=True):
             for name, term in stream.terms.items():
                 values = term(constants.term_params[name], forward)
                 require(
@@ -82,7 +88,8 @@ class Objective:
                     f"The term {name} must give a value for each example, not {jnp.shape(values)}.",
                 )
                 losses[name] = constants.term_weights[name] * values.mean()
-        return losses
+        _, target, emphasis = passes[0].corruption
+        return losses, jnp.mean(emphasis * target**2)
 
     def _forward(self, step: Step, by_stream: list[Examples]) -> list[Forward]:
         """Runs the network once, on all the streams' examples together."""

@@ -9,7 +9,7 @@ from flax import traverse_util
 from jax import Array
 
 from diffnat_jax.arrays import Params, Shapes
-from diffnat_jax.networks.attention import LORA_DOWN, LORA_UP
+from diffnat_jax.networks.layers import LORA_DOWN, LORA_UP
 from diffnat_jax.weights import hub
 
 

@@ -18,6 +18,7 @@ from diffnat_jax.parallel.devices import (
     start,
 )
 from diffnat_jax.parallel.hosts import (
+    gather,
     host_count,
     host_rows,
     is_main_host,

@@ -47,22 +47,22 @@ def exchange(value: object, index: int, count: int) -> list[Any]:
     return list(map(json.loads, texts))
 
 
-def _gather(value: object) -> list[Any]:
+def gather(value: object) -> list[Any]:
     return exchange(value, jax.process_index(), host_count())
 
 
 def wait_for_hosts() -> None:
-    _gather(None)
+    gather(None)
 
 
 def on_all_hosts(condition: bool) -> bool:
     """Hosts must take the same branch wherever it decides what the devices run."""
-    return all(_gather(condition))
+    return all(gather(condition))
 
 
 def require_same(value: object, what: str, advice: str) -> None:
     """pmap takes each host's word that its copy of the weights is the others'."""
-    values = _gather(files.digest(value))
+    values = gather(files.digest(value))
     others = [str(host) for host, own in enumerate(values) if own != values[0]]
     require(not others, f"Host 0 and host {', '.join(others)} differ in {what}. {advice}")
 
@@ -74,10 +74,10 @@ def require_shared(folder: epath.Path) -> None:
     name = f".host-{uuid.uuid4().hex}"
     if is_main_host():
         files.write_bytes(folder / name, b"")
-    marker, deadline = folder / _gather(name)[0], time.monotonic() + _MARKER_WAIT
+    marker, deadline = folder / gather(name)[0], time.monotonic() + _MARKER_WAIT
     while marker.name not in files.entries(folder) and time.monotonic() < deadline:
         time.sleep(0.5)
-    others = [str(host) for host, sees in enumerate(_gather(marker.exists())) if not sees]
+    others = [str(host) for host, sees in enumerate(gather(marker.exists())) if not sees]
     if is_main_host():
         marker.unlink()
     require(

@@ -13,7 +13,7 @@ from diffnat_jax.data.cache import files_digest, load_dataset
 from diffnat_jax.data.dataset import Dataset
 from diffnat_jax.data.sources import open_source
 from diffnat_jax.data.threads import map_in_threads
-from diffnat_jax.diffusers_io import pipelines
+from diffnat_jax.diffusers_io import fingerprints, pipelines
 from diffnat_jax.objective.task import Task
 from diffnat_jax.weights import hub
 
@@ -34,11 +34,13 @@ class ClassImages:
         return self.number
 
     def load(self) -> Dataset:
-        # Drawn again, they could round differently, so they go by what they are drawn from.
+        # Drawn again, they could round differently, so a run knows them by what drew them.
         height, width = self.task.size
         size = height if height == width else self.task.size
-        key = files.digest(self._base_digest(), self.prompt, size, self.number)
-        folder = files.cache_dir("class-images") / key
+        identity = files.digest(self._base_digest(), self.prompt, size, self.number)
+        folder = files.cache_dir("class-images") / files.digest(
+            identity, fingerprints.of(self.task), self.task.default_sampling.protocol
+        )
         paths = [folder / f"{index:06d}.png" for index in range(self.number)]
         missing = [i for i, path in enumerate(paths) if not parallel.on_all_hosts(path.exists())]
         if missing:
@@ -49,7 +51,7 @@ class ClassImages:
             pairs = zip(missing, drawn, strict=True)
             list(map_in_threads(lambda pair: images.save_png(paths[pair[0]], pair[1]), pairs))
         source = open_source(os.fspath(folder))
-        return Dataset(load_dataset(source, self.task.image_shape).fields, key)
+        return Dataset(load_dataset(source, self.task.image_shape).fields, identity)
 
     def _base_digest(self) -> str:
         parts = ("unet/", "vae/", "text_encoder/")

@@ -17,6 +17,7 @@ _LIST_ITEM = re.compile(r"""['"‘“](.*)['"’”]\s*\.format\(""")
 
 def _lines(path: files.PathLike) -> list[str]:
     import charset_normalizer
+    from striprtf.striprtf import rtf_to_text
 
     try:
         content = files.locate(path).read_bytes()
@@ -25,7 +26,9 @@ def _lines(path: files.PathLike) -> list[str]:
     encodings = ["utf_8", "utf_16", "cp1252"]
     text = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1).best()
     require(text is not None and "\0" not in str(text), f"{path} is not a text file of prompts.")
-    return [" ".join(words) for line in str(text).splitlines() if (words := line.split())]
+    plain = rtf_to_text(str(text), errors="replace") if content.startswith(b"{\\rtf") else str(text)
+    lines = (" ".join(line.split()) for line in plain.splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
 
 
 def _under(heading: str, lines: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffnat_jax import files
 from diffnat_jax.arrays import Params, Shapes, shapes_of
 from diffnat_jax.errors import UserError, require_choice
 from diffnat_jax.pretrained import clip
@@ -42,7 +43,7 @@ class TextEncoder:
     def open(cls, pipeline: str) -> "TextEncoder":
         root = hub.folder(pipeline, ["text_encoder/config.json", "tokenizer/*"])
         config, source = (
-            hub.read_json(root / "text_encoder/config.json"),
+            files.read_json(root / "text_encoder/config.json"),
             f"{pipeline}/text_encoder",
         )
         hub.require_supported(source, config, {"model_type": "clip_text_model"})
@@ -50,7 +51,7 @@ class TextEncoder:
             config["num_attention_heads"], config["hidden_act"], config["layer_norm_eps"]
         )
         require_choice(f"The hidden_act of {source}", design.activation, clip.ACTIVATIONS)
-        settings = hub.read_json(root / "tokenizer/tokenizer_config.json")
+        settings = files.read_json(root / "tokenizer/tokenizer_config.json")
         tokenizer = Tokenizer(root / "tokenizer", config["max_position_embeddings"])
         if padding := settings.get("pad_token"):
             padding = padding["content"] if isinstance(padding, dict) else padding

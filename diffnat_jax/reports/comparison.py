@@ -17,7 +17,8 @@ from diffnat_jax.evaluation.runs import Request
 from diffnat_jax.evaluation.scoring import Scores
 from diffnat_jax.objective.conditions import LowResolution
 from diffnat_jax.reports import plots, scorecards
-from diffnat_jax.training.experiment import Run, fixed
+from diffnat_jax.training.continuity import fixed
+from diffnat_jax.training.experiment import Run
 from diffnat_jax.training.logs import read_metrics
 
 _SIDE_BY_SIDE, _TRIALS = 10, 30

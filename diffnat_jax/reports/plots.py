@@ -34,6 +34,7 @@ def _figure(out: io.BytesIO, width: float, height: float) -> Iterator[Any]:
 
 
 def _short(name: str) -> str:
+    name = name.encode(errors="replace").decode()  # a file's name need not be UTF-8
     return name if len(name) <= 40 else f"…{name[-39:]}"
 
 
@@ -76,7 +77,7 @@ def losses(logs: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes:
         panels = {"denoising": "Denoising loss", "grad_norm": "Gradient norm before clipping"}
         for axes, (key, label) in zip(figure.subplots(1, 2), panels.items(), strict=True):
             points = {
-                name: np.array([(r["step"], r[key]) for r in rows], float)
+                name: np.array([(r["step"], r.get(key)) for r in rows], float)
                 for name, rows in logs.items()
             }
             _lines(axes, {name: xy.reshape(-1, 2).T for name, xy in points.items()})

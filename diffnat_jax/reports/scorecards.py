@@ -1,7 +1,6 @@
 """What an evaluation leaves in its run: the scores, the pictures, and what was asked for."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Iterator, Sequence
 
@@ -26,11 +25,11 @@ def _write(evaluation: Evaluation) -> None:
     kurtosis = {name: features.arrays["kurtosis"] for name, features in sets.items()}
     files.write_bytes(folder / "kurtosis.png", plots.kurtosis(kurtosis))
 
-    # The folder is one protocol's, so its scores add up over evaluations of different metrics.
-    result, path = evaluation.as_json(), folder / "scores.json"
+    # The folder is one protocol's, so one model's scores add up over evaluations.
+    result, path = evaluation.as_json() | {"model": evaluation.key}, folder / "scores.json"
     del result["folder"]
-    if path.exists():
-        earlier = json.loads(path.read_text())
+    earlier = files.cached_json(path, "model", "protocol")
+    if earlier and earlier["model"] == evaluation.key:
         merged = {
             key: earlier[key] | result[key] for key in ("protocol", "bicubic") if key in result
         }
@@ -58,5 +57,5 @@ def recorded(
 def as_last_time(run: Run, request: Request) -> Request:
     """Whatever `request` leaves open is as in the run's last evaluation."""
     path = run.directory.path / _REQUEST
-    last = json.loads(path.read_text()) if path.exists() else {}
+    last = files.read_json(path) if path.exists() else {}
     return Request(**last | {key: x for key, x in vars(request).items() if x is not None})

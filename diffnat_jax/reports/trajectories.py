@@ -19,12 +19,13 @@ from diffnat_jax.reports import plots
 
 _FORWARD_TIMES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 1.0)
 _BACKWARD_TIMES = (1.0, 0.85, 0.7, 0.55, 0.4, 0.25, 0.1, 0.0)
-_DRAWS, _TRACED = 256, 8
+_DRAWS, _TRACED, _LONGEST_SIDE = 256, 8, 512
 
 
 def forward(names: Sequence[str], image: files.PathLike, size: Size) -> bytes:
     """For each process, x_t and the noise's standard deviation at each pixel, as measured."""
     require(names, "No process was named.")
+    require(max(size) <= _LONGEST_SIDE, f"--resolution must be at most {_LONGEST_SIDE}.")
     processes = {name: extensions.process(name) for name in names}
     clean = to_signed(np.asarray(fitted(Image.fromarray(load_image(image)), size)))
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from diffnat_jax import parallel
 from diffnat_jax.arrays import Params, round_up
+from diffnat_jax.data.sources import SourceImages
+from diffnat_jax.diffusers_io import fingerprints
 from diffnat_jax.diffusion.sampling import Sampling
 from diffnat_jax.errors import require
 from diffnat_jax.inference.model import Model
@@ -12,23 +14,11 @@ from diffnat_jax.objective.loss import Objective
 from diffnat_jax.objective.task import Task
 from diffnat_jax.objective.weights import Weights
 from diffnat_jax.personalisation.subject import Subject
-from diffnat_jax.training import checkpoints
+from diffnat_jax.training import checkpoints, continuity
 from diffnat_jax.training.loop import Intervals
 from diffnat_jax.training.optimization import Optimization
 from diffnat_jax.training.run_directory import RunDirectory, Settings
 from diffnat_jax.training.step import Trainer
-
-# What may differ when a run continues. The images are compared by content, not by where they lie.
-_FREE_ON_RESUME = (
-    *("data.source", "data.eval_source", "subject.class_source", "eval.", "sample.", "model.adapt"),
-    *("train.steps", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
-    *("train.preview_every", "train.accumulate", "train.remat", "train.dtype"),
-)
-
-
-def fixed(settings: Settings) -> Settings:
-    """Those that decide the weights."""
-    return {key: value for key, value in settings.items() if not key.startswith(_FREE_ON_RESUME)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +30,7 @@ class Experiment:
     intervals: Intervals
     seed: int
     accumulate: int
-    eval_source: str
+    eval_images: SourceImages
     eval_num: int
     subject: Subject | None
     recipe: str | None = None  # the shipped one that it starts from
@@ -78,7 +68,7 @@ class Run:
     def params(self, step: int | None = None) -> Params:
         step = self.steps()[-1] if step is None else step
         parallel.require_same(
-            (step, fixed(self.experiment.settings)),
+            (step, continuity.fixed(self.experiment.settings)),
             f"what they find in {self.directory}",
             "Name a run that they share, and a --step if it is still training.",
         )
@@ -86,5 +76,7 @@ class Run:
 
     def model(self, step: int | None = None) -> Model:
         task, params = self.experiment.task, self.params(step)
+        if (description := self.directory.description()).base:
+            continuity.require_same_base(description, fingerprints.of(task), self.directory)
         frozen = task.load_frozen(self.directory.read_memory())
         return Model(task, Weights(params, frozen), self.experiment.sampling)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,14 +14,22 @@ from diffnat_jax import files, parallel, progress
 from diffnat_jax.data import images
 from diffnat_jax.training.run_directory import RunDirectory
 
+log = logging.getLogger(__name__)
+
 _METRICS = "metrics.jsonl"
 
 
 def read_metrics(run: RunDirectory) -> list[dict[str, Any]]:
     path = run.path / _METRICS
     # What follows the last newline is empty, or a line that a crash cut short.
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines if line.strip()]
+    lines, rows = path.read_bytes().split(b"\n")[:-1] if path.exists() else [], []
+    for number, line in enumerate(filter(bytes.strip, lines), 1):
+        try:
+            row = json.loads(line)
+            rows.append(row | {"step": int(row["step"])})
+        except (ValueError, KeyError, TypeError):
+            log.warning("Line %d of %s is damaged, and is passed over.", number, path)
+    return rows
 
 
 class Logs:

@@ -18,16 +18,18 @@ from diffnat_jax import parallel
 from diffnat_jax.arrays import Params
 from diffnat_jax.data.batches import training_batches
 from diffnat_jax.data.dataset import Dataset
-from diffnat_jax.errors import require
+from diffnat_jax.errors import UserError, require
 from diffnat_jax.objective.loss import Constants
-from diffnat_jax.training.checkpoints import CheckpointWriter
+from diffnat_jax.training.checkpoint_writer import CheckpointWriter
+from diffnat_jax.training.checkpoints import saved_steps
 from diffnat_jax.training.logs import FileLogs, Logs, ProgressBar
 from diffnat_jax.training.run_directory import RunDirectory
-from diffnat_jax.training.step import Requests, State, Status, Trainer
+from diffnat_jax.training.step import EXPLOSION, Requests, State, Status, Trainer
 
 log = logging.getLogger(__name__)
 
 _MOST_SKIPPED_IN_A_ROW = 20
+_LONGEST_SPIKE = 200  # steps
 # With the step in progress and the save itself, a killed machine then loses under 15 minutes.
 MOST_UNSAVED_SECONDS = 600.0
 
@@ -44,9 +46,11 @@ class Intervals:
 class Interrupted(Exception):
     """Training stopped on a signal, after saving."""
 
-    def __init__(self, step: int, signal_number: int) -> None:
+    def __init__(self, step: int | None, signal_number: int) -> None:
         super().__init__(
             f"Stopped and saved at step {step}. The same command continues from there."
+            if step
+            else "Stopped without saving, because the loss has exploded."
         )
         self.signal_number = signal_number
 
@@ -72,14 +76,43 @@ def _stop_signals() -> Iterator[list[int]]:
             signal.signal(number, handler or signal.SIG_DFL)
 
 
-def _require_stable(status: Status, step: int) -> None:
-    require(
-        int(status.skipped_in_a_row) < _MOST_SKIPPED_IN_A_ROW,
-        f"Training stopped at step {step}: the loss or its gradient was not finite "
-        f"{_MOST_SKIPPED_IN_A_ROW} times in a row. No checkpoint was saved since that began. Try "
-        "--config.train.dtype=float32, or a new run with a lower optimizer.learning_rate or "
-        "kc.weight.",
-    )
+class _Health:
+    """Stops a run whose loss is not finite for long, or that stays or ends exploded."""
+
+    def __init__(self, run: RunDirectory, checkpoints: CheckpointWriter) -> None:
+        self._run, self._checkpoints = run, checkpoints
+        self._exploded_at: int | None = None
+
+    def check(self, status: Status, step: int, last: bool = False) -> None:
+        require(
+            status.skipped_in_a_row < _MOST_SKIPPED_IN_A_ROW,
+            f"Training stopped at step {step}: the loss or its gradient was not finite "
+            f"{_MOST_SKIPPED_IN_A_ROW} times in a row. No checkpoint was saved since that began. "
+            "Try --config.train.dtype=float32, or a new run with a lower optimizer.learning_rate "
+            "or kc.weight.",
+        )
+        self._checkpoints.review(step - 1, healthy=not status.exploded)
+        if status.exploded:
+            self._exploded_at = self._exploded_at or step
+        elif not status.skipped_in_a_row:
+            self._exploded_at = None
+        if self._exploded_at and (last or step - self._exploded_at >= _LONGEST_SPIKE):
+            self._checkpoints.settle()
+            healthy = [x for x in saved_steps(self._run) if x < self._exploded_at - 1]
+            kept = (
+                f"The last healthy checkpoint is at step {healthy[-1]}."
+                if healthy
+                else "No checkpoint is from before that."
+            )
+            raise UserError(
+                f"Training failed at step {step}: since step {self._exploded_at} the denoising "
+                f"loss has been over {EXPLOSION} times an untrained network's. {kept} Start a new "
+                "run with a lower optimizer.learning_rate or kc.weight."
+            )
+
+    @property
+    def is_exploded(self) -> bool:
+        return self._exploded_at is not None
 
 
 class _Progress:
@@ -118,7 +151,11 @@ def train(
     """Advances `state`, whose memory it takes over, to `intervals.steps`."""
     first, batch_size = int(jax.device_get(state.step)), trainer.objective.batch_size
     arguments, no_means = parallel.replicate(trainer.arguments(constants)), trainer.no_means()
-    means, status, saved = parallel.replicate(no_means), Status(0, Requests()), time.perf_counter()
+    means, status, saved = (
+        parallel.replicate(no_means),
+        Status(0, False, Requests()),
+        time.perf_counter(),
+    )
     on_devices = functools.cache(parallel.on_each_device)
 
     with contextlib.ExitStack() as stack:
@@ -129,7 +166,7 @@ def train(
         batches = training_batches(dataset, batch_size, trainer.seed, first)
         stack.callback(batches.close)
         bar = stack.enter_context(ProgressBar(first, intervals.steps, batch_size))
-        progress = _Progress(trainer, logs, bar, first)
+        progress, health = _Progress(trainer, logs, bar, first), _Health(run, checkpoints)
 
         for step in range(first + 1, intervals.steps + 1):
             earlier, asked = status, time.perf_counter()
@@ -141,7 +178,7 @@ def train(
             )
             # Waiting for the step before keeps the devices busy and the host one step ahead.
             earlier = jax.device_get(earlier)
-            _require_stable(earlier, step - 1)
+            health.check(earlier, step - 1)
             # Several hosts must act at the same step, so they go by the requests that they all saw.
             agreed = (
                 earlier.requests if parallel.host_count() > 1 else own._replace(stop=bool(signals))
@@ -152,21 +189,22 @@ def train(
             if last or step % intervals.log_every == 0:
                 progress.log(step, state, means)
                 means = parallel.replicate(no_means)
-                checkpoints.check()
 
             lasting = last or agreed.stop or step % intervals.checkpoint_every == 0
             if lasting or agreed.save:
                 status = jax.device_get(status)
-                _require_stable(status, step)
+                health.check(status, step, last)
                 # During a run of bad steps, a save could push out the last good checkpoint.
-                if last or agreed.stop or not status.skipped_in_a_row:
+                if not health.is_exploded and (last or agreed.stop or not status.skipped_in_a_row):
                     logs.flush()
                     checkpoints.save(step, trainer.to_whole(state), rolling=not lasting)
                     # That also answers the request which this step carried.
                     answered = status.requests._replace(save=False)
                     saved, status = time.perf_counter(), status._replace(requests=answered)
             if agreed.stop and not last:
-                raise Interrupted(step, signals[0] if signals else signal.SIGTERM)
+                raise Interrupted(
+                    None if health.is_exploded else step, signals[0] if signals else signal.SIGTERM
+                )
 
             if intervals.preview_every and (last or step % intervals.preview_every == 0):
                 logs.preview(step, preview(trainer.for_sampling(state)))

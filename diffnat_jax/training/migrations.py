@@ -5,6 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from diffnat_jax.arrays import Params, Shapes
+
 FORMAT_VERSION = 2
 
 _DETAILS = (
@@ -15,11 +17,16 @@ _DETAILS = (
 
 def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {"subject.method": "", "sample.guidance": None}
+    implied["data.most_enlargement"] = 0.0
     if not description["config"].get("subject.method"):
         implied |= {"data.channels": 3, "network.name": "unet", "model.adapt": False}
         implied |= {f"model.details.{key}": None for key in _DETAILS}
     started = {"version": "0.1.0", "recipe": None}
-    return description | {"config": implied | description["config"], "started": started}
+    return description | {
+        "config": implied | description["config"],
+        "started": started,
+        "base": None,
+    }
 
 
 _UPGRADES = {1: _from_format_1}  # each gives the next format
@@ -32,10 +39,10 @@ def upgraded(description: dict[str, Any]) -> dict[str, Any]:
     return description
 
 
-def optimizer_of_format_1(stored: dict[str, Any], template: dict[str, Any]) -> dict[str, Any]:
+def upgrade_optimizer_of_format_1(stored: Params, template: Shapes) -> None:
     """Muon's momentum was in stacks of matrices, named by their sides. Now it is by kernel."""
     if "inner_states" not in stored["1"]:
-        return stored
+        return
     old, new = (x["1"]["inner_states"]["muon"]["inner_state"]["0"] for x in (stored, template))
     stacks = {sides: iter(stack) for sides, stack in old["mu"].items()}
 
@@ -45,4 +52,3 @@ def optimizer_of_format_1(stored: dict[str, Any], template: dict[str, Any]) -> d
 
     old["mu"] = jax.tree.map(unstacked, new["mu"])
     del old["ns_coeffs"]
-    return stored

@@ -2,19 +2,22 @@
 
 import contextlib
 import dataclasses
+import fnmatch
 import io
 import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import filelock
 import numpy as np
+from etils.epath import gpath
 from flax import traverse_util
 
 from diffnat_jax import files
-from diffnat_jax.errors import UserError, require
+from diffnat_jax.diffusers_io.fingerprints import Fingerprint
+from diffnat_jax.errors import UserError, first_line, require
 from diffnat_jax.training import migrations
 from diffnat_jax.training.lease import Lease
 
@@ -22,6 +25,7 @@ _WRITTEN = frozenset(
     [
         "checkpoints",
         "eval",
+        "images.json",
         "metrics.jsonl",
         "parameters.txt",
         "prior.npy",
@@ -31,6 +35,7 @@ _WRITTEN = frozenset(
 )
 
 
+BASE_KEYS = ("subject.base", "latent.autoencoder")  # a run has at most one
 Settings: TypeAlias = dict[str, Any]  # a config's values, by dotted key
 
 
@@ -50,12 +55,23 @@ class Description:
     settings: Settings
     data: str  # the digest of the training images
     started: Started
+    base: Fingerprint | None  # of its autoencoder or base model, if it has one and noted that
+
+
+class _LiteralPath(gpath.PosixGPath):
+    """Orbax finds a checkpoint's parts by `glob`, which takes the folder for a pattern too."""
+
+    def glob(self, pattern: str) -> Iterator[Self]:
+        *folders, name = pattern.split("/")
+        folder = self.joinpath(*folders)
+        return (folder / found for found in fnmatch.filter(files.entries(folder), name))
 
 
 class RunDirectory:
     def __init__(self, path: files.PathLike) -> None:
         self.path = files.locate(path)
-        self.checkpoints = self.path / "checkpoints"
+        self.checkpoints = _LiteralPath(self.path / "checkpoints")
+        self.images = self.path / "images.json"
         self._description = self.path / "run.json"
         self._memory = self.path / "prior.npy"
         self._lease: Lease | None = None
@@ -81,8 +97,13 @@ class RunDirectory:
             version = stored["format_version"]
             if version <= migrations.FORMAT_VERSION:
                 stored = migrations.upgraded(stored | {"config": flattened(stored["config"])})
-                return Description(stored["config"], stored["data"], Started(**stored["started"]))
-        except (ValueError, KeyError, TypeError) as error:
+                base = Fingerprint(**stored["base"]) if stored["base"] else None
+                for key in ("seed", "train.steps"):  # or the defaults would stand in for it all
+                    require(key in stored["config"], f"its config has no {key}")
+                return Description(
+                    stored["config"], stored["data"], Started(**stored["started"]), base
+                )
+        except (ValueError, KeyError, TypeError, AssertionError) as error:
             raise UserError(f"{self._description} is damaged, or is not ours: {error}") from error
         raise UserError(
             f"{self} has format {version}, and this version reads up to "
@@ -95,13 +116,17 @@ class RunDirectory:
             "config": traverse_util.unflatten_dict(description.settings, sep="."),
             "data": description.data,
             "started": description.started._asdict(),
+            "base": description.base._asdict() if description.base else None,
         }
         files.write_json(self._description, stored)
 
     def require_ours(self) -> None:
         """Refuses a folder that is not a run and has files where a run would write."""
         require(self.path.is_dir() or not self.path.exists(), f"{self} is a file, not a folder.")
-        clashes = [] if self.exists() else _WRITTEN.intersection(files.entries(self.path))
+        if self.exists():
+            self.description()  # another tool may have a run.json too
+            return
+        clashes = _WRITTEN.intersection(files.entries(self.path))
         require(
             not clashes,
             f"{self} is not a run directory but has {', '.join(sorted(clashes))}, which training "
@@ -133,4 +158,7 @@ class RunDirectory:
             files.write_array(self._memory, memory)
 
     def read_memory(self) -> np.ndarray | None:
-        return np.load(io.BytesIO(self._memory.read_bytes())) if self._memory.exists() else None
+        try:
+            return np.load(io.BytesIO(self._memory.read_bytes())) if self._memory.exists() else None
+        except (ValueError, EOFError) as error:
+            raise UserError(f"{self._memory} is damaged: {first_line(error)}") from error

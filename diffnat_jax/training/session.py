@@ -1,7 +1,6 @@
 """Starting or resuming a run: everything that happens before the loop."""
 
 import contextlib
-import dataclasses
 import logging
 import math
 
@@ -13,14 +12,15 @@ from diffnat_jax import __version__, files, parallel
 from diffnat_jax.arrays import Params, shapes_of
 from diffnat_jax.data.dataset import Dataset, evenly_spaced
 from diffnat_jax.data.images import to_signed
+from diffnat_jax.diffusers_io import fingerprints
 from diffnat_jax.diffusion.process import Process
 from diffnat_jax.errors import require
 from diffnat_jax.inference.model import Model
 from diffnat_jax.inference.previews import Previews
 from diffnat_jax.objective.weights import Frozen, Weights
-from diffnat_jax.training import checkpoints, loop
-from diffnat_jax.training.experiment import Experiment, fixed
-from diffnat_jax.training.run_directory import Description, RunDirectory, Settings, Started
+from diffnat_jax.training import checkpoints, continuity, loop
+from diffnat_jax.training.experiment import Experiment
+from diffnat_jax.training.run_directory import Description, RunDirectory, Started
 from diffnat_jax.training.step import State, Trainer
 
 log = logging.getLogger(__name__)
@@ -38,25 +38,30 @@ def train(experiment: Experiment, directory: RunDirectory) -> None:
         parallel.require_shared(directory.path)
         done = max(checkpoints.saved_steps(directory), default=0)
         parallel.require_same(done, f"the checkpoints that they see in {directory}", "Try again.")
-        settings = fixed(experiment.settings), dataclasses.astuple(intervals), experiment.accumulate
+        settings = continuity.fixed(experiment.settings), vars(intervals), experiment.accumulate
         parallel.require_same(settings, "their settings", "Give each the same recipe and flags.")
         earlier = directory.description() if done else None
         if earlier:
-            _require_same_settings(earlier.settings, experiment.settings, directory)
+            continuity.require_same_settings(earlier, experiment.settings, directory)
+        base = fingerprints.of(experiment.task)
+        parallel.require_same(base, "their autoencoder or base model", "Give each the same files.")
+        if earlier:
+            continuity.require_same_base(earlier, base, directory)
 
         datasets = [stream.images.load() for stream in objective.streams]
-        digests = [dataset.digest for dataset in datasets]
-        data = files.digest(*digests) if len(digests) > 1 else digests[0]
+        data = continuity.data_digest(datasets)
         parallel.require_same(data, "their images", "Give each the same files.")
         if earlier:
-            _require_same_images(earlier.data, data, experiment, directory)
+            continuity.require_same_images(earlier, datasets, directory)
         if done >= intervals.steps:
             log.info("%s is already at step %d. Raise train.steps to go on.", directory, done)
             return
 
+        parallel.wait_for_hosts()
         if parallel.is_main_host():
             started = earlier.started if earlier else Started(__version__, experiment.recipe)
-            directory.describe(Description(experiment.settings, data, started))
+            directory.describe(Description(experiment.settings, data, started, base))
+            files.write_json(directory.images, continuity.listing(datasets))
             if not done:
                 directory.write_memory(_memory(experiment.task.process, datasets[0]))
         parallel.wait_for_hosts()
@@ -113,29 +118,3 @@ def _pretrained(experiment: Experiment) -> Params:
         f"shapes of {', '.join(layers)}.",
     )
     return params
-
-
-def _require_same_settings(stored: Settings, asked: Settings, directory: RunDirectory) -> None:
-    old, new = fixed(stored), fixed(asked)
-    terms = {key: 0.0 for key in old | new if key.startswith("terms.") and key.endswith(".weight")}
-    old, new = terms | old, terms | new
-    changes = [key for key in old if key in new and old[key] != new[key]]
-    listing = "".join(f"\n  {key}: {old[key]!r}, now {new[key]!r}" for key in changes)
-    require(
-        not changes,
-        f"{directory} was trained with other settings:{listing}\nTo continue it, give --workdir "
-        "without --config. To train with these, choose another --workdir.",
-    )
-
-
-def _require_same_images(
-    old: str, new: str, experiment: Experiment, directory: RunDirectory
-) -> None:
-    which, way_on = "data.source", f"fine-tune with --config.model.init_from={directory}"
-    if experiment.subject:
-        which, way_on = "data.source, or the class images,", "start again"
-    require(
-        old == new,
-        f"The images in {which} are not those that {directory} was trained on. Restore them to "
-        f"continue it, or {way_on} in another --workdir.",
-    )

@@ -41,6 +41,7 @@ class Status(NamedTuple):
     """What the loop must know after every step. All hosts see the same."""
 
     skipped_in_a_row: AnyArray
+    exploded: AnyArray  # whether the weights before the step gave a loss far beyond any sane one
     requests: Requests
 
 
@@ -54,6 +55,7 @@ class Arguments(NamedTuple):
 
 Carry = tuple[State, metrics.Collection]  # with the means of the logged values since the last line
 _STATE_AXES: Any = State(None, None, 0, 0, None, None)  # type: ignore[arg-type]
+EXPLOSION = 10  # times the loss of a network that gives zeros
 _INITIAL_KEY, _STEP_KEYS = range(2)  # folded into the seed's key
 
 
@@ -145,9 +147,9 @@ class Trainer:
         """With the loss and its terms, as means over this device's examples."""
 
         def loss(params: Params, part: Batch) -> tuple[Array, dict[str, Array]]:
-            terms = self.objective.losses(params, constants, key, part)
+            terms, baseline = self.objective.losses_and_baseline(params, constants, key, part)
             total = jnp.sum(jnp.stack(list(terms.values())))
-            return total, {"loss": total, **terms}
+            return total, {"loss": total, "baseline": baseline, **terms}
 
         # This deals the examples to the passes in turn, as `Batch` promises.
         size = len(batch.index) // self._accumulate if self._accumulate > 1 else None
@@ -166,6 +168,7 @@ class Trainer:
         requests = optax.tree.cast(requests, jnp.float32)
         values, requests = parallel.mean_over_devices((values, requests))
         values["grad_norm"] = pieces.norm(gradients, state.params)
+        exploded = values["denoising"] > EXPLOSION * jnp.maximum(values.pop("baseline"), 1)
         finite = jnp.isfinite(values["loss"] + values["grad_norm"])
 
         before = pieces.own(state.params)
@@ -191,4 +194,4 @@ class Trainer:
         latest = self._means.single_from_model_output(
             mask=finite[None], **{name: value[None] for name, value in values.items()}
         )
-        return (state, means.merge(latest)), Status(in_a_row, requests)
+        return (state, means.merge(latest)), Status(in_a_row, exploded & finite, requests)

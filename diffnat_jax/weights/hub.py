@@ -1,6 +1,5 @@
 """Model files from a folder or the Hugging Face hub."""
 
-import json
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -32,9 +31,14 @@ _OLD_ATTENTION_NAMES = {
 }
 
 
+def is_folder(name: str) -> bool:
+    return Path(name).expanduser().is_dir()
+
+
 def folder(name: str, patterns: Sequence[str]) -> Path:
-    """`name` if it is a folder; else that hub model's files that match, downloaded once."""
-    if (path := Path(name).expanduser()).is_dir():
+    """`name` if it is a folder; else the matching files of OWNER/NAME[@REVISION], from the hub."""
+    path, (repository, _, revision) = Path(name).expanduser(), name.partition("@")
+    if is_folder(name):
         return path
     require(
         path.suffix not in (".safetensors", ".ckpt"),
@@ -42,17 +46,21 @@ def folder(name: str, patterns: Sequence[str]) -> Path:
         "from_single_file() and save_pretrained().",
     )
     require(
-        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.is_dir(),
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository) and not path.parent.is_dir(),
         f"{name} is neither a folder nor the name of a hub model (OWNER/NAME).",
     )
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(patterns)))
+        return Path(
+            huggingface_hub.snapshot_download(
+                repository, revision=revision or None, allow_patterns=list(patterns)
+            )
+        )
     except Exception as error:  # the hub's client and its HTTP library share no base class
         raise UserError(
-            f"{name} is not a folder, and https://huggingface.co/{name} could not be downloaded: "
-            f"{first_line(error)}"
+            f"{name} is not a folder, and https://huggingface.co/{repository} could not be "
+            f"downloaded: {first_line(error)}"
         ) from error
 
 
@@ -70,13 +78,6 @@ def require_supported(source: object, config: Mapping[str, Any], ours: Mapping[s
         found = config.get(key, value)
         found = list(found) if isinstance(found, tuple) else found
         require(found == value, f"{source} has {key}={found!r}; only {value!r} is supported here.")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read {path}: {first_line(error)}") from error
 
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:

@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import urllib.request
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,15 @@ class WeightsUnavailable(UserError):
     """The file is not here, and could not be downloaded."""
 
 
+def _is_cut_short(path: Path, suffix: str) -> bool:
+    """An .npz is a zip, whose index comes last."""
+    return suffix == ".npz" and not zipfile.is_zipfile(path)
+
+
 @dataclasses.dataclass(frozen=True)
 class Published:
     url: str
-    sha256: str  # as much of it as is known
+    sha256: str  # empty if its makers publish none
 
     @property
     def local_path(self) -> Path:
@@ -39,7 +45,7 @@ class Published:
     def fetch(self) -> tuple[Path, str]:
         """The file and its SHA-256."""
         path = self.local_path
-        if not path.exists():
+        if not path.exists() or _is_cut_short(path, path.suffix):
             try:
                 path = self._download()
             except Exception as error:  # the two HTTP libraries share no base class
@@ -56,7 +62,7 @@ class Published:
     def _verified(self, path: Path) -> str:
         with path.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()
-        if not digest.startswith(self.sha256):
+        if self.sha256 and digest != self.sha256:
             raise UserError(
                 f"{path} is not the published file: its SHA-256 begins {digest[:12]}, not "
                 f"{self.sha256[:12]}. Replace it with {self.url}."
@@ -75,6 +81,8 @@ class Published:
             with urllib.request.urlopen(self.url, timeout=20) as reply, scratch.open("wb") as out:
                 log.info("Downloading %s", self.url)
                 shutil.copyfileobj(reply, out)
+            if reply.length or _is_cut_short(Path(scratch), self.local_path.suffix):
+                raise OSError("the download was cut short")
             self._verified(Path(scratch))
         return self.local_path
 
@@ -107,10 +115,16 @@ FILES = {
     "inception": Published(
         "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/"
         "pt_inception-2015-12-05-6726825d.pth",
-        "6726825d",
+        "6726825d0af5f729cebd5821db510b11b1cfad8faad88a03f1befd49fb9129b2",
     ),
-    "alex": Published("https://download.pytorch.org/models/alexnet-owt-7be5be79.pth", "7be5be79"),
-    "vgg": Published("https://download.pytorch.org/models/vgg16-397923af.pth", "397923af"),
+    "alex": Published(
+        "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
+        "7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02",
+    ),
+    "vgg": Published(
+        "https://download.pytorch.org/models/vgg16-397923af.pth",
+        "397923af8e79cdbb6a7127f12361acd7a2f83e06b05044ddf496e83de57a5bf0",
+    ),
     "lpips_alex": Published(
         f"{_LPIPS}/alex.pth", "df73285e35b22355a2df87cdb6b70b343713b667eddbda73e1977e0c860835c0"
     ),

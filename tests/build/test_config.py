@@ -84,6 +84,14 @@ def test_derived_values_follow_overrides():
     assert built.task.network.architecture.attention == (False, True)
 
 
+@pytest.mark.parametrize(
+    ("side", "level"), [(48, 2), (64, 2), (80, 2), (96, 3), (192, 3), (256, 3)]
+)
+def test_attention_is_at_the_level_nearest_to_the_side_that_was_asked_for(side, level):
+    attention = experiment({"data.resolution": side}, "photos").task.network.architecture.attention
+    assert attention == tuple(each == level for each in range(4))
+
+
 TEXTS = st.one_of(
     st.integers(-2, 70).map(str),
     st.floats().map(str),

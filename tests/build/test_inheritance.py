@@ -69,6 +69,18 @@ def test_a_flag_that_is_left_out_or_another_recipe_is_no_change_of_defaults(run,
     )
 
 
+@pytest.mark.parametrize(("stored", "attention"), [([16], (False,)), ([24], (True,))])
+def test_a_run_keeps_its_attention_whether_or_not_it_was_moved_to_a_level(
+    stored, attention, tmp_path
+):
+    run = copied("muon", tmp_path)
+    description = json.loads((run / "run.json").read_text())
+    description["config"]["model"]["attention_at"] = stored
+    (run / "run.json").write_text(json.dumps(description))
+    typed = {"data.resolution": 24, "model.attention_at": 16}
+    assert resumed(run, "photos", typed).task.network.architecture.attention == attention
+
+
 def test_the_workdir_alone_resumes_a_run(run, tmp_path):
     workdir = shutil.copytree(run, tmp_path / "run")
     shutil.rmtree(workdir / "checkpoints/20")

@@ -51,6 +51,14 @@ def test_no_command_overwrites_unasked(run, photos, tmp_path):
     assert Image.open(tmp_path / "000001.png").size == (8, 8)
 
 
+def test_overwriting_samples_leaves_none_of_the_earlier_set(run, tmp_path):
+    helpers.write_images(tmp_path, helpers.crops(11, 4))
+    for name in ("000020.png", "notes.png"):
+        (tmp_path / name).write_text("mine")
+    diffnat("sample", run, "--num=8", "--out", tmp_path, "--overwrite")
+    assert sorted(path.stem for path in tmp_path.iterdir())[7:] == ["000007", "000020", "notes"]
+
+
 def test_an_export_samples_like_its_run(run, tmp_path):
     diffnat("export", run, "--out", tmp_path)
     np.testing.assert_array_equal(
@@ -157,10 +165,11 @@ def test_eval_of_super_resolution_has_a_bicubic_row(sr_run, photos):
 
 
 def test_plots(run, photos, tmp_path):
-    awkward = shutil.copytree(photos, tmp_path / "_$\\x$")
+    awkward = shutil.copytree(photos, tmp_path / "_$\\x$\udce9")
     result = diffnat_json("kurtosis", photos, awkward, "--out", tmp_path / "kurtosis.png")
     expected = diffnat_jax.kurtosis_spread(read_images(photos)).mean()
     assert result["sets"][str(awkward)]["kurtosis_spread"] == helpers.near(expected, rel=1e-4)
+    assert "x$\\udce9" in diffnat("kurtosis", awkward)
     diffnat("forward", photos / "000000.png", "--resolution=16", "--out", tmp_path / "forward.png")
     diffnat("backward", run, "--out", tmp_path / "backward.png")
     assert [np.asarray(Image.open(path)).std() > 20 for path in tmp_path.glob("*.png")] == [

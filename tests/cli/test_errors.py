@@ -1,6 +1,9 @@
+import re
+
 import absl.logging
 import pytest
 
+from diffnat_jax import parallel
 from tests import helpers
 from tests.helpers import refusal, train_command
 
@@ -75,12 +78,47 @@ def test_running_out_of_memory_names_the_keys_that_help(tmp_path, photos):
         "model.width": 256,
         "kc.weight": 0,
         "train.batch_size": 64,
+        "data.most_enlargement": 0,
     }
     with helpers.process(
         train_command(tmp_path, photos, settings), prefix=["prlimit", f"--as={2**36}"]
     ) as child:
         _, stderr = helpers.finish(child, code=1)
     assert "out of memory" in stderr and "train.accumulate" in stderr and "train.remat" in stderr
+
+
+def test_input_past_a_limit_is_refused_in_seconds_and_little_memory(run, photos, tmp_path):
+    out = ["--out", tmp_path / "out"]
+    commands = [
+        train_command(tmp_path, photos, {"train.batch_size": 10**8}),
+        train_command(tmp_path, photos, {"train.batch_size": 2**16, "data.resolution": 512}),
+        train_command(tmp_path, photos, {"data.resolution": 10**5}),
+        train_command(tmp_path, photos, {"model.width": 10**6}),
+        ["sample", run, f"--num={10**9}", *out],
+        ["sample", run, f"--batch-size={10**9}", *out],
+        ["eval", "--workdir", run, f"--num={10**9}"],
+        ["forward", photos / "000000.png", "--resolution=4000", "--out", tmp_path / "a.png"],
+    ]
+    script = (
+        "import resource; from tests.helpers import refusal\n"
+        f"commands = {[list(map(str, words)) for words in commands]}\n"
+        "for command in commands: print(refusal(*command), end='')\n"
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss); raise SystemExit"
+    )
+    with helpers.process([], prefix=["prlimit", "--cpu=60"], prelude=script) as child:
+        *messages, kibibytes = helpers.finish(child)[0].splitlines()
+    assert [bool(re.search("at most|limit is|from . to", x)) for x in messages] == [True] * 8
+    assert int(kibibytes) < 2**20
+
+
+def test_advice_on_memory_names_a_flag_that_the_command_has(run, photos, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(parallel.BatchMap, "batches", fail)
+    assert "Lower --batch-size" in refusal("sample", run, "--out", tmp_path)
+    fresh = helpers.write_images(tmp_path, helpers.crops(1, 8, seed=41))
+    assert "Lower --resolution" in refusal("score", fresh, "--reference", fresh, "--metrics=psnr")
 
 
 def test_wrong_models_steps_and_options(tmp_path, run, sr_run, photos):

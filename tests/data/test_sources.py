@@ -147,6 +147,29 @@ def test_a_hub_dataset_downloads_only_its_split(tables, monkeypatch):
     assert asked == [("owner/photos", "data/test-00000-of-00001.parquet", "dataset")]
 
 
+def test_a_cached_hub_dataset_opens_offline_unless_a_shard_is_missing(
+    tables, tmp_path_factory, monkeypatch
+):
+    cache, commit = tmp_path_factory.mktemp("hub"), "a" * 40
+    snapshot = shutil.copytree(tables, cache / "datasets--owner--photos/snapshots" / commit)
+    (cache / "datasets--owner--photos/refs").mkdir()
+    (cache / "datasets--owner--photos/refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    np.testing.assert_array_equal(load("hf:owner/photos").fields.pixels, PIXELS[:3])
+    (snapshot / "data/train-00001-of-00002.parquet").unlink()
+    for name in ("hf:owner/photos", "hf:owner/others"):
+        with pytest.raises(UserError, match=f"Cannot get {name}"):
+            load(name)
+
+
+def test_a_damaged_page_of_a_parquet_file_is_named(tables):
+    file = tables / "data/test-00000-of-00001.parquet"
+    content = file.read_bytes()
+    file.write_bytes(content[:4] + b"\xff" * 300 + content[304:])
+    with pytest.raises(UserError, match=f"{file.name} is not a whole Parquet file"):
+        load(file)
+
+
 def test_batches_cover_each_epoch_once_and_resume_from_any_step():
     pixels = np.arange(10, dtype=np.uint8).reshape(10, 1, 1, 1)
 

@@ -1,14 +1,19 @@
 import tracemalloc
 
+import jax
 import numpy as np
 import pytest
+import pywt
+import scipy.stats
 import skimage.color
 import skimage.metrics
 from PIL import Image, ImageFilter
 
+import diffnat_jax
 from diffnat_jax.data.sources import open_source
 from diffnat_jax.evaluation import features, image_sets
 from diffnat_jax.evaluation.extractors import Extractor
+from diffnat_jax.naturalness.kurtosis import kurtosis_of_any_size
 from tests import helpers
 from tests.helpers import REAL_DATA, diffnat_json, refusal, write_images
 
@@ -69,6 +74,37 @@ def test_pairs_must_have_one_name_and_one_size(tmp_path):
         *command, write_images(tmp_path / "c", TRUTH[:, :20])
     )
     assert "--reference is needed" in refusal(*command[:-1])
+
+
+def test_one_odd_image_does_not_change_how_the_reference_is_prepared():
+    samples, reference = list(helpers.crops(4, 16)), helpers.crops(3, 40, seed=1)
+    plain, odd = (
+        diffnat_jax.score(images, reference, "kurtosis")["kurtosis_spread_reference"]
+        for images in (samples, [*samples, helpers.crops(1, 17, width=16)[0]])
+    )
+    assert (
+        plain
+        == odd
+        != diffnat_jax.score(samples, reference, "kurtosis", native=True)[
+            "kurtosis_spread_reference"
+        ]
+    )
+
+
+def test_kurtosis_of_photos_of_many_sizes_compiles_nothing_new():
+    diffnat_jax.score(helpers.crops(1, 9), metrics="kurtosis")
+    photos = [
+        helpers.crops(1, height, width=width)[0] for height, width in ((5, 7), (33, 20), (270, 400))
+    ]
+    with jax.no_tracing():
+        ours = list(map(kurtosis_of_any_size, photos))
+    for photo, found in zip(photos, ours, strict=True):
+        bands = [pywt.dwt2(photo.astype(float), f"db{n}", axes=(0, 1))[1] for n in range(1, 28)]
+        expected = [[scipy.stats.kurtosis(band, None) for band in three] for three in bands]
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
+    assert diffnat_jax.score(photos, metrics="kurtosis")["kurtosis_spread"] == pytest.approx(
+        np.ptp(ours, (1, 2)).mean()
+    )
 
 
 def mean_colour(seen, fail_at=None):

@@ -100,3 +100,11 @@ def test_bfloat16_follows_float32():
     )
     assert half.dtype == jnp.float32
     assert 0 < relative_error(half, full) < 0.03
+
+
+@pytest.mark.parametrize("layer", [layers.Conv(4), layers.Dense(4)], ids=["conv", "dense"])
+def test_a_bias_gradient_over_many_pixels_is_not_summed_in_bfloat16(layer):
+    x = jnp.ones((8, 32, 32, 2), jnp.bfloat16)
+    params = layer.init(jax.random.key(0), x)
+    gradient = jax.jit(jax.grad(lambda p: (layer.apply(p, x).astype(float) * 0.375).sum()))(params)
+    np.testing.assert_array_equal(gradient["params"]["bias"], 0.375 * 8 * 32 * 32)

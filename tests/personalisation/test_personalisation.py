@@ -55,6 +55,17 @@ def test_exactly_the_intended_parameters_change_and_are_saved(recipe, pipeline, 
     assert helpers.logged(run)[-1].keys() >= {"denoising", "prior"}
 
 
+def test_custom_diffusion_starts_from_the_one_token_ktn(pipeline, tmp_path):
+    base = shutil.copytree(pipeline, tmp_path / "base")
+    words = {"ktn" if word == "!" else word: id for word, id in random_pipeline.VOCABULARY.items()}
+    (base / "tokenizer/vocab.json").write_text(json.dumps(words))
+    text = helpers.experiment(tiny_pipeline.settings(base), "custom_diffusion_kc").task.condition
+    frozen = text.load()
+    np.testing.assert_array_equal(
+        text.initial_params(None, frozen)["new_word"], frozen["tokens"][words["ktn"]]
+    )
+
+
 def test_a_run_resumes_exactly_and_draws_its_class_images_once(
     lora_run, pipeline, photos, tmp_path, monkeypatch
 ):

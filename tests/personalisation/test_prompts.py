@@ -48,6 +48,20 @@ def test_plain_lines_and_what_clip_is_told(tmp_path):
     assert prompts.without_identifier("a <new1> clay vase", VASE) == "a clay vase"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# indoors\na {} in a café\n  #a {} skipped\n",
+        "{\\rtf1\\ansi\\ansicpg1252{\\fonttbl\\f0 Helvetica;}\n"
+        "\\f0\\fs24 # indoors\\\na \\{\\} in a caf\\'e9}",
+    ],
+    ids=["comments", "rich text"],
+)
+def test_comments_and_markup_are_not_prompts(text, tmp_path):
+    (path := tmp_path / "prompts.txt").write_text(text, "utf-8")
+    assert prompts.read(path, None, DOG) == ["a sks dog in a café"]
+
+
 def test_files_without_prompts_are_refused(tmp_path, photos):
     (tmp_path / "empty").write_text("\n")
     (tmp_path / "objects").write_text(LISTS.partition("Live")[0])

@@ -5,11 +5,12 @@ import pickle
 import threading
 import zipfile
 
+import numpy as np
 import pytest
 
 from diffnat_jax import UserError
 from diffnat_jax.weights import torch_files
-from diffnat_jax.weights.published import Published, WeightsUnavailable
+from diffnat_jax.weights.published import FILES, Published, WeightsUnavailable
 
 SHA = hashlib.sha256(b"weights").hexdigest()
 
@@ -38,6 +39,18 @@ def test_a_wrong_download_is_not_kept(host, tmp_path):
     with pytest.raises(WeightsUnavailable, match="not the published file"):
         Published(f"{host}/net.pth", "0123").fetch()
     assert not list((tmp_path / "kept").iterdir())
+
+
+def test_an_archive_without_a_checksum_is_not_kept_cut_short(host, tmp_path):
+    np.savez(tmp_path / "net.npz", x=np.arange(99))
+    whole, file = (tmp_path / "net.npz").read_bytes(), Published(f"{host}/net.npz", "")
+    (tmp_path / "net.npz").write_bytes(whole[:-30])
+    with pytest.raises(WeightsUnavailable, match="cut short"):
+        file.fetch()
+    file.local_path.write_bytes(whole[:-30])  # as an earlier version left it
+    (tmp_path / "net.npz").write_bytes(whole)
+    assert file.tensors()[0]["x"].sum() == 4851
+    assert {len(file.sha256) for name, file in FILES.items() if name != "musiq"} == {64}
 
 
 def test_a_missing_file_names_its_url_and_its_place_where_a_substitute_is_refused(host):
