@@ -28,6 +28,11 @@ def _axis(shape: tuple[int, ...]) -> int | None:
     return next((axis for axis, size in enumerate(shape) if size % count == 0), None)
 
 
+def stacking_axis() -> int | None:
+    """For `pmap`. One device's pieces are left bare, which spares a copy of each in every step."""
+    return 0 if devices.device_count() > 1 else None
+
+
 def shapes(like: Tree) -> Tree:
     """Of one device's pieces."""
 
@@ -125,9 +130,14 @@ class Spread:
         )
 
     def from_pieces(self, tree: Tree) -> Tree:
+        if stacking_axis() is None:
+            return jax.device_get(tree)
         stacked = multihost_utils.host_local_array_to_global_array(tree, self._mesh, self._stacked)
         return self._unstack(stacked)
 
     def to_pieces(self, tree: Tree) -> Tree:
-        stacked = self._stack(jax.device_put(tree, self.shardings))
+        tree = jax.device_put(tree, self.shardings)
+        if stacking_axis() is None:
+            return tree
+        stacked = self._stack(tree)
         return multihost_utils.global_array_to_host_local_array(stacked, self._mesh, self._stacked)

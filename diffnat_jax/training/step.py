@@ -54,7 +54,6 @@ class Arguments(NamedTuple):
 
 
 Carry = tuple[State, metrics.Collection]  # with the means of the logged values since the last line
-_STATE_AXES: Any = State(None, None, 0, 0, None, None)  # type: ignore[arg-type]
 EXPLOSION = 10  # times the loss of a network that gives zeros
 _INITIAL_KEY, _STEP_KEYS = range(2)  # folded into the seed's key
 
@@ -71,10 +70,12 @@ class Trainer:
         self._means = metrics.Collection.create(
             **{n: metrics.Average.from_output(n) for n in names}
         )
-        carried = _STATE_AXES, None
+        self._axis: Any = pieces.stacking_axis()
+        self._state_axes = State(None, None, self._axis, self._axis, None, None)  # type: ignore[arg-type]
+        carried = self._state_axes, None
         self.step = parallel.Program(self._step, (carried, None, 0), (carried, None), donates=True)
         self._join = parallel.Program(
-            lambda ema: pieces.joined(ema, self._task.param_shapes), (0,), None
+            lambda ema, _: pieces.joined(ema, self._task.param_shapes), (self._axis, 0), None
         )
 
     def arguments(self, constants: Constants) -> Arguments:
@@ -123,23 +124,25 @@ class Trainer:
         def fresh(whole: Params, _: Array) -> State:
             return self._fresh(pieces.own(whole))._replace(params=whole)
 
-        program = parallel.Program(fresh, (None, 0), _STATE_AXES)
+        program = parallel.Program(fresh, (None, 0), self._state_axes)
         return program(parallel.replicate(params), parallel.on_each_device(0))
 
     def from_whole(self, state: State) -> State:
-        cut = parallel.Program(lambda ema, _: pieces.own(ema), (None, 0))
+        cut = parallel.Program(lambda ema, _: pieces.own(ema), (None, 0), self._axis)
         ema = cut(parallel.replicate(state.ema), parallel.on_each_device(0))
         replicated = parallel.replicate(state._replace(ema=None, optimizer=()))
         return replicated._replace(ema=ema, optimizer=self.spread.to_pieces(state.optimizer))
 
     def to_whole(self, state: State) -> State:
-        """The weights on the host, and the optimiser as global arrays that stay on the devices."""
+        """The weights on the host, and the optimiser still spread if there are several devices."""
         ema = None if state.ema is None else self.for_sampling(state)
         on_host = jax.device_get(state._replace(ema=ema, optimizer=()))
         return on_host._replace(optimizer=self.spread.from_pieces(state.optimizer))
 
     def for_sampling(self, state: State) -> Params:
-        return state.params if state.ema is None else self._join(state.ema)
+        return (
+            state.params if state.ema is None else self._join(state.ema, parallel.on_each_device(0))
+        )
 
     def _gradients(
         self, params: Params, constants: Constants, key: Array, batch: Batch
