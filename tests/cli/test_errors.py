@@ -100,10 +100,11 @@ def test_input_past_a_limit_is_refused_in_seconds_and_little_memory(run, photos,
         ["forward", photos / "000000.png", "--resolution=4000", "--out", tmp_path / "a.png"],
     ]
     script = (
-        "import resource; from tests.helpers import refusal\n"
+        "from tests.helpers import refusal\n"
         f"commands = {[list(map(str, words)) for words in commands]}\n"
         "for command in commands: print(refusal(*command), end='')\n"
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss); raise SystemExit"
+        # getrusage would give the peak of the process that this one was forked from.
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]); raise SystemExit"
     )
     with helpers.process([], prefix=["prlimit", "--cpu=60"], prelude=script) as child:
         *messages, kibibytes = helpers.finish(child)[0].splitlines()

@@ -124,7 +124,7 @@ def test_a_host_that_refuses_its_input_ends_the_job_with_its_reason(failing, pho
 def test_sigterm_stops_a_host_that_is_still_decoding(photos, tmp_path):
     stuck = "import pathlib, time; from diffnat_jax.data import cache\n"
     stuck += (
-        f"cache.content_digest = lambda _: (pathlib.Path('{tmp_path}/in').touch(), time.sleep(99))"
+        f"cache._file_digests = lambda _: (pathlib.Path('{tmp_path}/in').touch(), time.sleep(99))"
     )
     with two_hosts(
         train_command(tmp_path / "run", photos), options=({}, {"prelude": stuck})
