@@ -177,7 +177,9 @@ def keep_freed_memory() -> None:
     XLA allocates its scratch space anew for every step, and faulting those pages in again costs a
     tenth of the step. This affects the whole process, so only the commands ask for it.
     """
-    if platform.libc_ver()[0] != "glibc" or installed_accelerator():
+    # The heap fragments by whole scratch blocks, of which every simulated device has its own.
+    several = jax.config.values["jax_num_cpu_devices"] > 1
+    if platform.libc_ver()[0] != "glibc" or installed_accelerator() or several:
         return
     trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
     for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
