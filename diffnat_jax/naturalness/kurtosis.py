@@ -42,7 +42,9 @@ def _power_sums(
     patch: Array, matrices: Sequence[Array], valid: Sequence[Array], means: Array, bands: Bands
 ) -> Array:
     """`[2, wavelets, bands]`: one tile's sums of squares and of fourth powers."""
-    halves = [_einsum("kyh,hcw->kycw", matrices[0][:, i], patch) for i in range(len(means))]
+    # Apart, or XLA makes one product of the two and then copies each out of it.
+    patches = jax.lax.optimization_barrier([patch] * len(means))
+    halves = [_einsum("kyh,hcw->kycw", matrices[0][:, i], x) for i, x in enumerate(patches)]
     counted = valid[0][:, :, None, None] * valid[1][:, None, None, :]
     sums = []
     for i, j in bands:

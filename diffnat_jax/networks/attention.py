@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffnat_jax import parallel
-from diffnat_jax.networks.layers import Conv, Dense, GroupNorm, exact_gelu
+from diffnat_jax.networks.convolution import pointwise
+from diffnat_jax.networks.layers import Conv, Dense, Projection, biased, exact_gelu
+from diffnat_jax.networks.normalisation import GroupNorm
 
 LONG = 1024  # from this many keys, the scores are too large to keep for the backward pass
 _QUERY_BLOCK = 512
@@ -48,12 +50,23 @@ class SelfAttention(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         batch, _, _, width = x.shape
-        tokens = GroupNorm(self.groups, self.epsilon, name="group_norm")(x).reshape(
-            batch, -1, width
+        normalised = GroupNorm(self.groups, self.epsilon, name="group_norm")(x)
+        key = value = tokens = normalised.reshape(batch, -1, width)
+        # The keys' bias moves all of a query's scores alike, and the values' passes through.
+        (to_q, q_bias), (to_k, _), (to_v, v_bias) = (
+            Projection(name=f"to_{part}")(width) for part in "qkv"
         )
-        query, key, value = (Dense(width, name=f"to_{part}")(tokens) for part in "qkv")
-        attended = attend_in_image(query, key, value, width // (self.head_width or width))
-        return x + Dense(width, zero=True, name="to_out.0")(attended).reshape(x.shape)
+        to_out, bias = Projection(zero=True, name="to_out.0")(width)
+        bias += (v_bias[:, None] * to_out).sum(0)
+
+        heads = width // (self.head_width or width)
+        if heads == 1:  # the four projections then multiply out to two
+            to_q, q_bias = pointwise(to_q.astype(x.dtype), to_k.T), (to_k * q_bias).sum(1)
+            to_out = pointwise(to_v.astype(x.dtype), to_out)
+        else:
+            key, value = pointwise(tokens, to_k), pointwise(tokens, to_v)
+        attended = attend_in_image(biased(pointwise(tokens, to_q), q_bias), key, value, heads)
+        return x + biased(pointwise(attended, to_out), bias).reshape(x.shape)
 
 
 class TextTransformer(nn.Module):

@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from diffnat_jax.arrays import Shapes, shaped
 from diffnat_jax.networks import layers
 from diffnat_jax.networks.attention import SelfAttention
+from diffnat_jax.networks.normalisation import GroupNorm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Coder(nn.Module):
             else:
                 h = layers.Conv(width, 3, 2, (0, 1), name=f"{prefix}.downsamplers.0.conv")(h)
         h = h if self.decodes else middle(h)
-        h = nn.silu(layers.GroupNorm(name="conv_norm_out", **norm)(h))
+        h = GroupNorm(silu=True, name="conv_norm_out", **norm)(h)
         return layers.Conv(self.out_channels, name="conv_out")(h)
 
 

@@ -1,8 +1,7 @@
 """Layers of the convolutional networks. Tensors are NHWC, and modules carry diffusers' names."""
 
+import functools
 import math
-import zlib
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -10,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffnat_jax.networks import winograd
+from diffnat_jax.networks.convolution import convolve, convolve_doubled, doubled
+from diffnat_jax.networks.normalisation import GroupNorm, by_part
 
 LORA_DOWN, LORA_UP = "lora_A.weight", "lora_B.weight"  # PEFT's names and layout
 # PyTorch's default, so that learning rates from the literature carry over.
@@ -29,27 +29,21 @@ def exact_gelu(x: Array) -> Array:
     return jax.nn.gelu(x.astype(jnp.float32), approximate=False).astype(x.dtype)
 
 
-def _mix(bits: Array) -> Array:
-    """MurmurHash3's 32-bit finaliser."""
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
-
-
-def dropout(x: Array, rate: float, seeds: Array, layer: str) -> Array:
-    """Dropout from two uint32 seeds an example, so a mask does not depend on the batch.
-
-    Hashing the position costs a tenth of Threefry's arithmetic and fuses into its neighbours.
-    """
-    position = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32)
-    salted = seeds ^ np.uint32(zlib.crc32(layer.encode()))
-    bits = _mix(_mix(position + salted[:, :1]) ^ salted[:, 1:])
-    return jnp.where(bits.reshape(x.shape) >= np.uint32(rate * 2**32), x / (1 - rate), 0)
-
-
 def biased(x: Array, bias: Array) -> Array:
     """Broadcast in float32, so that its gradient is not summed over all pixels in bfloat16."""
     return x + jnp.broadcast_to(bias.astype(jnp.float32), x.shape).astype(x.dtype)
+
+
+class Projection(nn.Module):
+    """A square dense layer's kernel and bias, for a caller that multiplies them out."""
+
+    zero: bool = False
+
+    @nn.compact
+    def __call__(self, width: int) -> tuple[Array, Array]:
+        init = nn.initializers.zeros if self.zero else KERNEL_INIT
+        kernel = self.param("kernel", init, (width, width))
+        return kernel, self.param("bias", nn.initializers.zeros, (width,))
 
 
 class Dense(nn.Module):
@@ -74,36 +68,6 @@ class Dense(nn.Module):
         return y
 
 
-def convolve(x: Array, kernel: Array, stride: int, padding: Any) -> Array:
-    kernel = kernel.astype(x.dtype)
-    if kernel.shape[:2] == (1, 1) and stride == 1:
-        return x @ kernel[0, 0]
-    if stride == 1 and padding == [(1, 1)] * 2 and winograd.suits(x, kernel):
-        return winograd.convolve(x, kernel)
-    return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-
-
-def _convolve_doubled(x: Array, kernel: Array) -> Array:
-    """Nearest-neighbour doubling and a 3×3 convolution, in 4/9 of the arithmetic.
-
-    Each of the four output phases sees only 2×2 distinct input pixels, so its taps are summed.
-    """
-
-    def fold(taps: Array, axis: int, phase: int) -> Array:
-        groups = jnp.split(taps, [1 + phase], axis)
-        return jnp.concatenate([group.sum(axis, keepdims=True) for group in groups], axis)
-
-    def output_phase(row: int, column: int) -> Array:
-        padding = [(1 - row, row), (1 - column, column)]
-        return convolve(x, fold(fold(kernel, 0, row), 1, column), 1, padding)
-
-    batch, height, width, _ = x.shape
-    rows = [jnp.concatenate([output_phase(row, 0), output_phase(row, 1)], -1) for row in (0, 1)]
-    return jnp.stack(rows, axis=2).reshape(batch, 2 * height, 2 * width, -1)
-
-
 class Conv(nn.Module):
     """A square convolution in the dtype of its input."""
 
@@ -114,52 +78,26 @@ class Conv(nn.Module):
     upsample: bool = False
     zero: bool = False
 
-    @nn.compact
     def __call__(self, x: Array) -> Array:
-        shape = (self.size, self.size, x.shape[-1], self.features)
+        return biased(*self.apart(x))
+
+    @nn.compact
+    def apart(self, *parts: Array) -> tuple[Array, Array]:
+        """The product with the parts side by side, and the bias that is still to be added."""
+        shape = (self.size, self.size, sum(x.shape[-1] for x in parts), self.features)
         kernel = self.param("kernel", nn.initializers.zeros if self.zero else KERNEL_INIT, shape)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        if self.upsample:
-            y = _convolve_doubled(x, kernel)
-        else:
-            padding = self.padding or (self.size // 2, self.size // 2)
-            y = convolve(x, kernel, self.stride, [padding] * 2)
-        return biased(y, bias)
-
-
-class GroupNorm(nn.Module):
-    """Group normalisation as one reduction and one multiply-add, with float32 statistics.
-
-    `modulation` is ADM's per-example (scale, shift), which folds into that multiply-add.
-    """
-
-    groups: int
-    epsilon: float
-
-    @nn.compact
-    def __call__(self, x: Array, modulation: Array | None = None) -> Array:
-        batch, *_, channels = x.shape
-        scale = self.param("scale", nn.initializers.ones, (channels,))
-        bias = self.param("bias", nn.initializers.zeros, (channels,))
-
-        def group_mean(values: Array) -> Array:
-            by_group = values.mean((1, 2)).reshape(batch, self.groups, -1).mean(-1)
-            return jnp.repeat(by_group, channels // self.groups, axis=-1)
-
-        precise = x.astype(jnp.float32)
-        mean = group_mean(precise)
-        variance = jnp.maximum(group_mean(precise**2) - mean**2, 0)
-        gain = scale * jax.lax.rsqrt(variance + self.epsilon)
-        offset = bias - mean * gain
-        if modulation is not None:
-            stretch, shift = jnp.split(modulation.astype(jnp.float32), 2, axis=-1)
-            gain, offset = gain * (1 + stretch), offset * (1 + stretch) + shift
-        return (precise * gain[:, None, None] + offset[:, None, None]).astype(x.dtype)
+        padding = [self.padding or (self.size // 2, self.size // 2)] * 2
+        products = (
+            convolve_doubled(x, own) if self.upsample else convolve(x, own, self.stride, padding)
+            for x, own in zip(parts, by_part(kernel, parts, axis=2), strict=True)
+        )
+        return functools.reduce(jnp.add, products), bias
 
 
 def _resample(x: Array, direction: str | None) -> Array:
     if direction == "up":
-        return x.repeat(2, axis=1).repeat(2, axis=2)
+        return doubled(x)
     if direction == "down":
         batch, height, width, channels = x.shape
         return x.reshape(batch, height // 2, 2, width // 2, 2, channels).mean((2, 4))
@@ -175,11 +113,20 @@ class ResnetBlock(nn.Module):
     resample: str | None = None
 
     @nn.compact
-    def __call__(self, x: Array, time: Array | None = None, seeds: Array | None = None) -> Array:
-        h = nn.silu(GroupNorm(self.groups, self.epsilon, name="norm1")(x))
+    def __call__(
+        self,
+        x: Array,
+        time: Array | None = None,
+        seeds: Array | None = None,
+        skip: Array | None = None,
+    ) -> Array:
+        """A `skip` counts as more channels of `x`, without the copy that would join them."""
+        parts = [x] if skip is None else [x, skip]
+        norm = functools.partial(GroupNorm, self.groups, self.epsilon, silu=True)
+        h = norm(name="norm1")(*parts)
         if self.resample == "down":
             h = _resample(h, "down")
-        h = Conv(self.features, upsample=self.resample == "up", name="conv1")(h)
+        h, shift = Conv(self.features, upsample=self.resample == "up", name="conv1").apart(h)
 
         modulation = None
         if time is not None:
@@ -188,13 +135,14 @@ class ResnetBlock(nn.Module):
             if self.scale_shift:
                 modulation = projected
             else:
-                h = biased(h, projected[:, None, None])
-        h = nn.silu(GroupNorm(self.groups, self.epsilon, name="norm2")(h, modulation))
-        if self.dropout and seeds is not None:
-            h = dropout(h, self.dropout, seeds, "/".join(self.path))
-        h = Conv(self.features, zero=True, name="conv2")(h)
+                shift += projected
+        h = norm(dropout=self.dropout, name="norm2")(
+            h, shift=shift, modulation=modulation, seeds=seeds
+        )
+        h, bias = Conv(self.features, zero=True, name="conv2").apart(h)
 
-        x = _resample(x, self.resample)
-        if x.shape[-1] != self.features:
-            x = Conv(self.features, size=1, name="conv_shortcut")(x)
-        return x + h
+        parts = [_resample(part, self.resample) for part in parts]
+        if sum(part.shape[-1] for part in parts) == self.features:
+            return jnp.concatenate(parts, -1) + biased(h, bias)
+        x, more = Conv(self.features, size=1, name="conv_shortcut").apart(*parts)
+        return x + biased(h, bias + more)

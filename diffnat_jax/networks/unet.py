@@ -16,6 +16,7 @@ from diffnat_jax.arrays import Params
 from diffnat_jax.networks import layers
 from diffnat_jax.networks.attention import SelfAttention, TextTransformer
 from diffnat_jax.networks.network import Conditioning, Network
+from diffnat_jax.networks.normalisation import GroupNorm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,8 +80,10 @@ class UNet(Network):
         if conditioning.channels is not None:
             x = jnp.concatenate([x, conditioning.channels], axis=-1)
 
-        def block(h: Array, prefix: str, index: int, width: int, attends: bool) -> Array:
-            h = resnet_block(width, name=f"{prefix}.resnets.{index}")(h, time, seeds)
+        def block(
+            h: Array, prefix: str, index: int, width: int, attends: bool, skip: Array | None = None
+        ) -> Array:
+            h = resnet_block(width, name=f"{prefix}.resnets.{index}")(h, time, seeds, skip)
             return attention(h, f"{prefix}.attentions.{index}") if attends else h
 
         def resample(h: Array, prefix: str, direction: str) -> Array:
@@ -108,12 +111,11 @@ class UNet(Network):
 
         for level, (width, attends) in enumerate(reversed(levels)):
             for index in range(spec.blocks + 1):
-                h = jnp.concatenate([h, skips.pop()], axis=-1)
-                h = block(h, f"up_blocks.{level}", index, width, attends)
+                h = block(h, f"up_blocks.{level}", index, width, attends, skips.pop())
             if level < len(levels) - 1:
                 h = resample(h, f"up_blocks.{level}", "up")
 
-        h = nn.silu(layers.GroupNorm(name="conv_norm_out", **norm)(h))
+        h = GroupNorm(silu=True, name="conv_norm_out", **norm)(h)
         return layers.Conv(self.out_channels, zero=True, name="conv_out")(h).astype(jnp.float32)
 
     @nn.nowrap

@@ -32,34 +32,35 @@ _A, _G, _B = (
 
 
 def suits(x: Array, kernel: Array) -> bool:
-    """Never by the batch size, so that an example rounds alike in any batch."""
-    _, height, width, _ = x.shape
+    batch, height, width, _ = x.shape
     return (
         parallel.has_winograd()
         and x.dtype == jnp.float32
         and kernel.shape[:2] == (3, 3)
         and min(kernel.shape[2:]) >= _LEAST_CHANNELS
-        and height * width >= _LEAST_PIXELS
+        and batch * height * width >= _LEAST_PIXELS
         and height % 4 == width % 4 == 0
     )
 
 
+def _transformed(transform: np.ndarray, x: Array, side: int) -> Array:
+    """Of the squares of this side at every fourth pixel, as `[36, blocks, channels]`."""
+    for axis in (-2, -3):
+        span = x.shape[axis] - side + 1
+        x = jnp.stack([jax.lax.slice_in_dim(x, i, i + span, 4, axis % x.ndim) for i in range(side)])
+    return (transform @ x.reshape(side**2, -1)).reshape(36, -1, x.shape[-1])
+
+
 def _input_blocks(x: Array) -> Array:
-    """Bᵀ·x·B, as `[36, blocks, channels]`."""
-    _, height, width, channels = x.shape
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    taps = [
-        jax.lax.slice(
-            padded, (0, i, j, 0), (len(x), height - 3 + i, width - 3 + j, channels), (1, 4, 4, 1)
-        )
-        for i, j in np.ndindex(6, 6)
-    ]
-    return (_B.T @ jnp.stack(taps).reshape(36, -1)).reshape(36, -1, channels)
+    return _transformed(_B.T, jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), 6)
 
 
-def _apply(blocks: Array, kernel: Array, shape: tuple[int, ...]) -> Array:
+def _kernel_blocks(transform: np.ndarray, kernel: Array) -> Array:
+    return (transform @ kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+
+
+def _image(products: Array, shape: tuple[int, ...]) -> Array:
     batch, height, width, _ = shape
-    products = blocks @ (_G @ kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
     outputs = (_A.T @ products.reshape(36, -1)).reshape(4, 4, batch, height // 4, width // 4, -1)
     return outputs.transpose(2, 3, 0, 4, 1, 5).reshape(batch, height, width, -1)
 
@@ -68,21 +69,18 @@ def _apply(blocks: Array, kernel: Array, shape: tuple[int, ...]) -> Array:
 @jax.jit  # traced once for each shape, not once for each layer
 def convolve(x: Array, kernel: Array) -> Array:
     """With stride 1 and zero padding that keeps the size."""
-    return _apply(_input_blocks(x), kernel, x.shape)
+    return _image(_input_blocks(x) @ _kernel_blocks(_G, kernel), x.shape)
 
 
 @jax.jit
 def _backward(inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     """Both gradients from the cotangent's blocks, since ⟨g, x ∗ w⟩ = ⟨x, g ∗ mirrored w⟩."""
     x, kernel = inputs
-    batch, height, width, channels = x.shape
     blocks = _input_blocks(cotangent)
-    cells = x.reshape(batch, height // 4, 4, width // 4, 4, channels).transpose(2, 4, 0, 1, 3, 5)
-    products = jnp.einsum(
-        "pnc,pnk->pck", (_A @ cells.reshape(16, -1)).reshape(36, -1, channels), blocks
-    )
+    products = jnp.einsum("pnc,pnk->pck", _transformed(_A, x, 4), blocks)
     mirrored = (_G.T[::-1] @ products.reshape(36, -1)).reshape(kernel.shape)
-    return _apply(blocks, kernel[::-1, ::-1].swapaxes(2, 3), x.shape), mirrored
+    backward = jnp.einsum("pnk,pck->pnc", blocks, _kernel_blocks(_G[:, ::-1], kernel))
+    return _image(backward, x.shape), mirrored
 
 
 convolve.defvjp(lambda x, kernel: (convolve(x, kernel), (x, kernel)), _backward)

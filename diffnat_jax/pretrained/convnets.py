@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from diffnat_jax.arrays import Layer
-from diffnat_jax.networks import layers
+from diffnat_jax.networks import convolution
 from diffnat_jax.weights.torch_layout import Tensors
 
 
@@ -35,7 +35,7 @@ def convolve(layer: Layer, x: Array, stride: int = 1, padding: Any = None) -> Ar
     """The padding defaults to half the kernel on each side."""
     kernel, bias = layer
     padding = padding or [(side // 2, side // 2) for side in kernel.shape[:2]]
-    return layers.convolve(x, kernel, stride, padding) + bias
+    return convolution.convolve(x, kernel, stride, padding) + bias
 
 
 def max_pool(x: Array, size: int = 3, stride: int = 2, padding: Any = "VALID") -> Array:

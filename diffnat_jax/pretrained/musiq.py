@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from diffnat_jax.arrays import Params, separable
-from diffnat_jax.networks import layers
+from diffnat_jax.networks.convolution import convolve
+from diffnat_jax.networks.normalisation import GroupNorm
 from diffnat_jax.pretrained import resize, transformer
 from diffnat_jax.pretrained.convnets import max_pool
 from diffnat_jax.weights.torch_layout import Tensors
@@ -68,8 +69,8 @@ def _embed(params: Params, patches: Array) -> Array:
     """`[N, 32, 32, 3]` through a five-layer ResNet."""
 
     def unit(name: str, x: Array, stride: int = 1, epsilon: float = 1e-4) -> Any:
-        x = layers.convolve(x, params[name]["kernel"], stride, "SAME")
-        return layers.GroupNorm(32, epsilon).apply({"params": params[name]["norm"]}, x)
+        x = convolve(x, params[name]["kernel"], stride, "SAME")
+        return GroupNorm(32, epsilon).apply({"params": params[name]["norm"]}, x)
 
     x = max_pool(jax.nn.relu(unit("root", patches, 2, _EPSILON)), padding="SAME")
     h = jax.nn.relu(unit("2", jax.nn.relu(unit("1", x))))

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 
 import flax.linen as nn
@@ -6,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from diffnat_jax import UserError
+from diffnat_jax import UserError, parallel
 from diffnat_jax.diffusers_io import unet_config
-from diffnat_jax.networks import layers, winograd
+from diffnat_jax.networks import convolution, layers, winograd
+from diffnat_jax.networks.attention import SelfAttention
 from diffnat_jax.networks.network import Conditioning
+from diffnat_jax.networks.normalisation import GroupNorm
 from diffnat_jax.networks.unet import UNet
 from diffnat_jax.weights import torch_layout
 from tests.helpers import assert_same_bits, experiment, random_params, relative_error
@@ -17,45 +20,113 @@ from tests.helpers import assert_same_bits, experiment, random_params, relative_
 X = jax.random.normal(jax.random.key(0), (2, 5, 6, 8))
 
 
-def test_folded_upsampling_equals_doubling_then_convolving():
+def with_gradients(function, *inputs):
+    output, pull = jax.vjp(function, *inputs)
+    return output, *pull(jax.random.normal(jax.random.key(9), output.shape))
+
+
+def assert_same_with_gradients(ours, theirs, *inputs):
+    results = (jax.jit(functools.partial(with_gradients, f))(*inputs) for f in (ours, theirs))
+    for pair in zip(*results, strict=True):
+        assert relative_error(*pair) < 2e-5
+
+
+@pytest.mark.parametrize("devices", [contextlib.nullcontext, parallel.plain_kernels])
+def test_upsampling_equals_doubling_then_convolving(devices):
+    def reference(params, x):
+        return nn.Conv(4, (3, 3)).apply(params, jax.image.resize(x, (2, 10, 12, 8), "nearest"))
+
     params = random_params(jax.eval_shape(nn.Conv(4, (3, 3)).init, jax.random.key(0), X))
-    expected = nn.Conv(4, (3, 3)).apply(params, X.repeat(2, 1).repeat(2, 2))
-    np.testing.assert_allclose(layers.Conv(4, upsample=True).apply(params, X), expected, atol=1e-5)
+    with devices():
+        assert_same_with_gradients(layers.Conv(4, upsample=True).apply, reference, params, X)
 
 
-def test_winograd_equals_the_direct_convolution_with_both_gradients():
+@pytest.mark.parametrize("size", [(2, 16, 20), (16, 4, 4)])
+def test_winograd_equals_the_direct_convolution_with_both_gradients(size):
     x, cotangent, kernel = (
         jax.random.normal(jax.random.key(0), shape)
-        for shape in ((2, 16, 20, 96), (2, 16, 20, 100), (3, 3, 96, 100))
+        for shape in ((*size, 96), (*size, 100), (3, 3, 96, 100))
     )
     assert winograd.suits(x, kernel)
     results = []
     for padding in ([(1, 1)] * 2, "SAME"):
         output, pull = jax.vjp(
-            functools.partial(layers.convolve, stride=1, padding=padding), x, kernel
+            functools.partial(convolution.convolve, stride=1, padding=padding), x, kernel
         )
         results.append((output, *pull(cotangent)))
     assert all(0 < relative_error(*pair) < 1e-5 for pair in zip(*results, strict=True))
 
 
-def test_group_norm_with_modulation_equals_flax():
+@pytest.mark.parametrize("silu", [False, True])
+def test_group_norm_of_two_shifted_parts_with_modulation_equals_flax(silu):
+    def ours(params, x, shift, modulation):
+        parts = jnp.split(x, [3], -1)  # through the first group
+        return GroupNorm(2, 1e-5, silu).apply(params, *parts, shift=shift, modulation=modulation)
+
+    def reference(params, x, shift, modulation):
+        scale, lift = jnp.split(modulation[:, None, None], 2, -1)
+        z = nn.GroupNorm(2, epsilon=1e-5).apply(params, x + shift[:, None, None])
+        return (nn.silu if silu else lambda z: z)(z * (1 + scale) + lift)
+
     params = random_params(jax.eval_shape(nn.GroupNorm(2).init, jax.random.key(0), X))
-    scale, shift = X[:, :1, :1], X[:, 1:2, :1]
-    expected = nn.GroupNorm(2, epsilon=1e-5).apply(params, X + 3) * (1 + scale) + shift
-    modulation = jnp.concatenate([scale, shift], -1)[:, 0, 0]
-    np.testing.assert_allclose(
-        layers.GroupNorm(2, 1e-5).apply(params, X + 3, modulation), expected, atol=1e-5
+    assert_same_with_gradients(
+        ours, reference, params, X + 1, X[:, 0, 0], X[:, 1, :2].reshape(2, 16)
     )
 
 
+def dropout_factors(shape, seeds, block="a"):
+    """A norm whose scale is 0 and whose bias is 1 gives the mask itself."""
+
+    class Block(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return GroupNorm(1, 1e-5, dropout=0.1, name="norm")(x, seeds=seeds)
+
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return Block(name=block)(x)
+
+    norm = {"scale": jnp.zeros(shape[-1]), "bias": jnp.ones(shape[-1])}
+    return np.asarray(Model().apply({"params": {block: {"norm": norm}}}, jnp.zeros(shape)))
+
+
 def test_dropout_has_its_rate_and_is_independent_across_examples_layers_and_neighbours():
-    ones, seeds = jnp.ones((2, 200_000)), jnp.array([[1, 2], [2, 2]], jnp.uint32)
-    first, second = (np.asarray(layers.dropout(ones, 0.1, seeds, name)) for name in "ab")
+    shape, seeds = (2, 100, 100, 20), jnp.array([[1, 2], [2, 2]], jnp.uint32)
+    first, second = (dropout_factors(shape, seeds, name).reshape(2, -1) for name in "ab")
     assert (first == 0).mean() == pytest.approx(0.1, abs=0.003)
     assert first.mean() == pytest.approx(1, abs=0.003)
     correlations = np.corrcoef([first[0], second[0], np.roll(first[0], 7), first[1]])
     assert np.abs(correlations - np.eye(4)).max() < 0.01
-    np.testing.assert_array_equal(layers.dropout(ones[1:], 0.1, seeds[1:], "a")[0], first[1])
+    np.testing.assert_array_equal(dropout_factors((1, *shape[1:]), seeds[1:]).ravel(), first[1])
+
+
+def test_the_gradient_passes_through_the_same_dropout_mask():
+    seeds = jnp.array([[1, 2], [3, 4]], jnp.uint32)
+    params = random_params(jax.eval_shape(nn.GroupNorm(2).init, jax.random.key(0), X))
+    ours = functools.partial(GroupNorm(2, 1e-5, silu=True, dropout=0.3).apply, seeds=seeds)
+    kept = ours(params, X) != 0
+    assert 0.6 < kept.mean() < 0.8
+
+    def reference(params, x):
+        return nn.silu(nn.GroupNorm(2, epsilon=1e-5).apply(params, x)) * kept / 0.7
+
+    assert_same_with_gradients(ours, reference, params, X)
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+def test_self_attention_equals_its_four_biased_projections(heads):
+    def reference(variables, x):
+        def layer(module, name, inputs):
+            return module.apply({"params": variables["params"][name]}, inputs)
+
+        tokens = layer(nn.GroupNorm(2, epsilon=1e-5), "group_norm", x)
+        split = (layer(nn.Dense(8), f"to_{y}", tokens).reshape(2, 30, heads, -1) for y in "qkv")
+        return x + layer(nn.Dense(8), "to_out.0", nn.dot_product_attention(*split).reshape(x.shape))
+
+    ours = SelfAttention(8 // heads, 2, 1e-5)
+    params = random_params(jax.eval_shape(ours.init, jax.random.key(0), X), scale=0.5)
+    assert_same_with_gradients(ours.apply, reference, params, X)
 
 
 def test_cifar10_recipe_has_the_published_parameter_count():
