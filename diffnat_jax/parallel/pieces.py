@@ -82,9 +82,11 @@ def norm(tree: Tree, like: Tree) -> Array:
 
     def share(piece: Array, whole: Array) -> Array:
         copies = devices.device_count() if _axis(whole.shape) is None else 1
-        return jnp.sum(piece**2) / copies
+        return jnp.sum(jnp.atleast_1d(piece) ** 2 / copies, -1).ravel()
 
-    return jnp.sqrt(jax.lax.psum(sum(jax.tree.leaves(jax.tree.map(share, tree, like))), AXIS))
+    # By rows and then all at once, since a GPU takes two kernels to sum any one array whole.
+    rows = jnp.concatenate(jax.tree.leaves(jax.tree.map(share, tree, like)))
+    return jnp.sqrt(jax.lax.psum(jax.lax.optimization_barrier(rows).sum(), AXIS))
 
 
 def map_whole(function: Callable[[Array], Array], stack: Array, shape: tuple[int, ...]) -> Array:
@@ -107,6 +109,15 @@ def _spec(whole: Array) -> PartitionSpec:
     return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, AXIS)
 
 
+def _mesh() -> Mesh:
+    return Mesh(np.array(devices.all_devices()), (AXIS,))
+
+
+def shardings(like: Tree) -> Tree:
+    """Of global arrays whose shards are the pieces."""
+    return jax.tree.map(lambda whole: NamedSharding(_mesh(), _spec(whole)), like)
+
+
 class Spread:
     """Between stacked pieces and global arrays of the whole shapes, which checkpoints hold.
 
@@ -114,10 +125,8 @@ class Spread:
     """
 
     def __init__(self, like: object) -> None:
-        self._mesh = Mesh(np.array(devices.all_devices()), (AXIS,))
-        self._stacked = PartitionSpec(AXIS)
+        self._mesh, self._stacked = _mesh(), PartitionSpec(AXIS)
         specs = jax.tree.map(_spec, like)
-        self.shardings = jax.tree.map(lambda spec: NamedSharding(self._mesh, spec), specs)
         self._unstack = self._on_each_piece(lambda x: x[0], self._stacked, specs)
         self._stack = self._on_each_piece(lambda x: x[None], specs, self._stacked)
 
@@ -136,7 +145,7 @@ class Spread:
         return self._unstack(stacked)
 
     def to_pieces(self, tree: Tree) -> Tree:
-        tree = jax.device_put(tree, self.shardings)
+        tree = jax.device_put(tree, shardings(tree))
         if stacking_axis() is None:
             return tree
         stacked = self._stack(tree)

@@ -20,6 +20,7 @@ from flax import serialization
 from diffnat_jax import files, parallel
 from diffnat_jax.arrays import AnyArray, Params
 from diffnat_jax.errors import UserError, first_line, require
+from diffnat_jax.parallel import pieces
 from diffnat_jax.training import migrations
 from diffnat_jax.training.run_directory import RunDirectory
 from diffnat_jax.training.step import State, Trainer
@@ -133,7 +134,7 @@ def read_state(run: RunDirectory, step: int, trainer: Trainer) -> State:
         else:
             on_host = jax.tree.map(lambda _: ocp.RestoreArgs(), template)
             spread = jax.tree.map(
-                lambda x: ocp.ArrayRestoreArgs(sharding=x), trainer.spread.shardings
+                lambda x: ocp.ArrayRestoreArgs(sharding=x), pieces.shardings(template.optimizer)
             )
             stored = _read(
                 run, step, "training", items(on_host._replace(optimizer=spread))["training"]

@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import traverse_util
 from jax import Array
@@ -15,6 +17,7 @@ from diffnat_jax.parallel import pieces
 
 OPTIMIZERS = ("muon", "adamw")
 _ADAM_RMS = 0.2  # of an Adam update; scaled to it, Muon takes the same learning rates
+_NEWTON_SCHULZ_STEPS, _QUINTIC = 5, (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024
 
 
 class MuonState(NamedTuple):
@@ -23,12 +26,24 @@ class MuonState(NamedTuple):
 
 
 def _orthogonalised(kernels: Array) -> Array:
-    """optax's Newton–Schulz iteration on a stack, which takes a few large products, not many."""
-    matrices = kernels.reshape(len(kernels), -1, kernels.shape[-1])
-    axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
-    muon = optax.contrib.scale_by_muon(beta=0, nesterov=False, weight_dimension_numbers=axes)
-    result = jnp.asarray(muon.update(matrices, muon.init(matrices))[0])
-    return _ADAM_RMS * max(matrices.shape[1:]) ** 0.5 * result.reshape(kernels.shape)
+    """Five Newton–Schulz steps X ← X·p(XᵀX) on a stack of kernels.
+
+    They run on the small square XᵀX alone, which for a convolution is a third of the arithmetic.
+    That squares the condition number, so the products need all of float32.
+    """
+    product = functools.partial(jnp.matmul, precision="highest")
+    x = kernels.reshape(len(kernels), -1, kernels.shape[-1])
+    wide = x.shape[1] < x.shape[2]
+    gram = product(x, x.mT) if wide else product(x.mT, x)
+    size = jnp.sqrt(jnp.trace(gram, axis1=1, axis2=2))[:, None, None] + 1e-8
+    gram, identity = gram / size**2, np.eye(gram.shape[-1], dtype=np.float32)
+    factors = []
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        a, b, c = _QUINTIC
+        factors.append(a * identity + b * gram + c * product(gram, gram))
+        gram = product(factors[-1], product(gram, factors[-1]))
+    whole = functools.reduce(product, factors) * (_ADAM_RMS * max(x.shape[1:]) ** 0.5 / size)
+    return (product(whole, x) if wide else product(x, whole)).reshape(kernels.shape)
 
 
 def _muon(beta: float, like: Shapes) -> optax.GradientTransformation:

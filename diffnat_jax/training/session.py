@@ -73,7 +73,9 @@ def train(experiment: Experiment, directory: RunDirectory) -> None:
             if done
             else _fresh(experiment, trainer, frozen, directory)
         )
-        model = Model(experiment.task, Weights(state.params, frozen), experiment.sampling)
+        model = Model(
+            experiment.task, Weights(experiment.task.param_shapes, frozen), experiment.sampling
+        )
         loop.train(
             trainer, intervals, directory, state, constants, dataset, Previews(model, dataset)
         )

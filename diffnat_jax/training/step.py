@@ -17,10 +17,11 @@ from diffnat_jax.objective.loss import Constants, Objective
 from diffnat_jax.objective.weights import Frozen
 from diffnat_jax.parallel import pieces
 from diffnat_jax.training.optimization import Optimization
+from diffnat_jax.training.packing import Packing
 
 
 class State(NamedTuple):
-    """On the devices, `ema` and `optimizer` are in pieces. In a checkpoint, they are whole."""
+    """On the devices it is packed, with `ema` and `optimizer` in pieces. Saved, it is whole."""
 
     step: AnyArray
     params: Params
@@ -58,6 +59,11 @@ EXPLOSION = 10  # times the loss of a network that gives zeros
 _INITIAL_KEY, _STEP_KEYS = range(2)  # folded into the seed's key
 
 
+def _in_row_order(gradient: Array) -> Array:
+    """cuDNN gives another. Fused with that transposition, an update is not done in place."""
+    return jax.lax.optimization_barrier(gradient.ravel()).reshape(gradient.shape)
+
+
 class Trainer:
     """`trainer.step(carry, arguments, (batch, requests))` gives the next carry and a `Status`."""
 
@@ -70,12 +76,14 @@ class Trainer:
         self._means = metrics.Collection.create(
             **{n: metrics.Average.from_output(n) for n in names}
         )
+        self._packing = Packing(self._task.param_shapes)
+        self._packed_shapes = jax.eval_shape(self._packing.packed, self._task.param_shapes)
         self._axis: Any = pieces.stacking_axis()
         self._state_axes = State(None, None, self._axis, self._axis, None, None)  # type: ignore[arg-type]
         carried = self._state_axes, None
         self.step = parallel.Program(self._step, (carried, None, 0), (carried, None), donates=True)
         self._join = parallel.Program(
-            lambda ema, _: pieces.joined(ema, self._task.param_shapes), (self._axis, 0), None
+            lambda ema, _: pieces.joined(ema, self._packed_shapes), (self._axis, 0), None
         )
 
     def arguments(self, constants: Constants) -> Arguments:
@@ -88,7 +96,7 @@ class Trainer:
 
     def argument_shapes(self) -> tuple[Carry, Arguments, tuple[Batch, Requests]]:
         """Of the step, on one device."""
-        whole, (row, constants) = self.whole_shapes, self.objective.shapes()
+        whole, (row, constants) = self._packed_state, self.objective.shapes()
         ema, optimizer = pieces.shapes((whole.ema, whole.optimizer))
         batch = parallel.part_shapes(Batch(row, shaped(dtype=np.int32)), self.objective.batch_size)
         requests = Requests(stop=shaped(dtype=bool), save=shaped(dtype=bool))
@@ -99,7 +107,7 @@ class Trainer:
         return self.step.lower(*self.argument_shapes())
 
     def _transformation(self, learning_rate: AnyArray) -> optax.GradientTransformation:
-        shapes, image_layers = self._task.param_shapes, self._task.network.image_layers
+        shapes, image_layers = self._packed_shapes, self._task.network.image_layers
         return self.optimization.transformation(learning_rate, shapes, image_layers)
 
     def initial_params(self, frozen: Frozen) -> Params:
@@ -113,33 +121,43 @@ class Trainer:
         return State(zero, params, ema, self._transformation(0).init(params), zero, zero)
 
     @functools.cached_property
-    def whole_shapes(self) -> State:
-        return jax.eval_shape(self._fresh, self._task.param_shapes)
+    def _packed_state(self) -> State:
+        return jax.eval_shape(self._fresh, self._packed_shapes)
 
     @functools.cached_property
-    def spread(self) -> pieces.Spread:
-        return pieces.Spread(self.whole_shapes.optimizer)
+    def whole_shapes(self) -> State:
+        return jax.eval_shape(self._packing.unpacked, self._packed_state)
+
+    @functools.cached_property
+    def _spread(self) -> pieces.Spread:
+        return pieces.Spread(self._packed_state.optimizer)
 
     def initial_state(self, params: Params) -> State:
-        def fresh(whole: Params, _: Array) -> State:
+        def fresh(params: Params, _: Array) -> State:
+            whole = self._packing.packed(params)
             return self._fresh(pieces.own(whole))._replace(params=whole)
 
         program = parallel.Program(fresh, (None, 0), self._state_axes)
         return program(parallel.replicate(params), parallel.on_each_device(0))
 
     def from_whole(self, state: State) -> State:
+        state = self._packing.packed(state)
         cut = parallel.Program(lambda ema, _: pieces.own(ema), (None, 0), self._axis)
         ema = cut(parallel.replicate(state.ema), parallel.on_each_device(0))
         replicated = parallel.replicate(state._replace(ema=None, optimizer=()))
-        return replicated._replace(ema=ema, optimizer=self.spread.to_pieces(state.optimizer))
+        return replicated._replace(ema=ema, optimizer=self._spread.to_pieces(state.optimizer))
 
     def to_whole(self, state: State) -> State:
         """The weights on the host, and the optimiser still spread if there are several devices."""
-        ema = None if state.ema is None else self.for_sampling(state)
+        ema = None if state.ema is None else self._average(state)
         on_host = jax.device_get(state._replace(ema=ema, optimizer=()))
-        return on_host._replace(optimizer=self.spread.from_pieces(state.optimizer))
+        optimizer = self._spread.from_pieces(state.optimizer)
+        return self._packing.unpacked(on_host._replace(optimizer=optimizer))
 
     def for_sampling(self, state: State) -> Params:
+        return self._packing.unpacked(self._average(state))
+
+    def _average(self, state: State) -> Params:
         return (
             state.params if state.ema is None else self._join(state.ema, parallel.on_each_device(0))
         )
@@ -149,7 +167,8 @@ class Trainer:
     ) -> tuple[Params, dict[str, Array]]:
         """With the loss and its terms, as means over this device's examples."""
 
-        def loss(params: Params, part: Batch) -> tuple[Array, dict[str, Array]]:
+        def loss(packed: Params, part: Batch) -> tuple[Array, dict[str, Array]]:
+            params = self._packing.unpacked(packed)
             terms, baseline = self.objective.losses_and_baseline(params, constants, key, part)
             total = jnp.sum(jnp.stack(list(terms.values())))
             return total, {"loss": total, "baseline": baseline, **terms}
@@ -167,7 +186,7 @@ class Trainer:
         key = jax.random.fold_in(jax.random.key(arguments.seed), _STEP_KEYS)
         key = jax.random.fold_in(key, state.step)
         gradients, values = self._gradients(state.params, arguments.constants, key, batch)
-        gradients = pieces.own_of_mean(gradients)
+        gradients = jax.tree.map(_in_row_order, pieces.own_of_mean(gradients))
         requests = optax.tree.cast(requests, jnp.float32)
         values, requests = parallel.mean_over_devices((values, requests))
         values["grad_norm"] = pieces.norm(gradients, state.params)
