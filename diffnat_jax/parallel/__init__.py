@@ -11,12 +11,12 @@ from diffnat_jax.parallel.devices import (
     has_winograd,
     idle_accelerator,
     installed_accelerator,
-    keep_freed_memory,
     plain_kernels,
     precision_of,
     round_up_to_devices,
     start,
 )
+from diffnat_jax.parallel.heap import keep_freed_memory
 from diffnat_jax.parallel.hosts import (
     gather,
     host_count,

@@ -3,11 +3,8 @@
 import collections
 import contextlib
 import contextvars
-import ctypes
-import functools
 import logging
 import os
-import platform
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -168,25 +165,3 @@ def start() -> str:
     kinds = collections.Counter(device.device_kind for device in all_devices())
     devices = ", ".join(f"{count} × {kind}" for kind, count in kinds.items())
     return f"{devices} on {hosts} hosts" if hosts > 1 else f"{devices} on 1 host"
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Where there is only a CPU, has glibc keep what XLA frees. Call it before any other JAX.
-
-    XLA allocates its scratch space anew for every step, and faulting those pages in again costs a
-    tenth of the step. This affects the whole process, so only the commands ask for it.
-    """
-    # The heap fragments by whole scratch blocks, of which every simulated device has its own.
-    several = jax.config.values["jax_num_cpu_devices"] > 1
-    if platform.libc_ver()[0] != "glibc" or installed_accelerator() or several:
-        return
-    trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-    for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
-        ctypes.CDLL(None).mallopt(option, value)
-
-    def trim_after_compiling(event: str, duration_secs: float, **_: Any) -> None:
-        if event.endswith("backend_compile_duration") and duration_secs > 1:
-            ctypes.CDLL(None).malloc_trim(0)  # gigabytes, in pieces too small to use again
-
-    jax.monitoring.register_event_duration_secs_listener(trim_after_compiling)

@@ -1,6 +1,6 @@
 """Running a function on every device, each with its rows of a batch."""
 
-import math
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -102,12 +102,17 @@ class BatchMap:
 
     def batches(self, shared: object, rows: object) -> Iterator[np.ndarray]:
         count, shared = len(jax.tree.leaves(rows)[0]), replicate(shared)
-        for number in range(math.ceil(count / self.batch_size)):
-            first = number * self.batch_size
+        firsts = range(0, count, self.batch_size)
+
+        def started(first: int) -> jax.Array:
             padded = np.minimum(first + np.arange(self.batch_size), count - 1)
             own = padded[hosts.host_rows(self.batch_size)]
-            batch = shard(jax.tree.map(lambda x, own=own: np.asarray(x[own]), rows))
-            result = jax.device_get(self._mapped(shared, batch))
+            return self._mapped(shared, shard(jax.tree.map(lambda x: np.asarray(x[own]), rows)))
+
+        # In pairs, so that the devices work on the next batch while this one is used.
+        pairs = itertools.pairwise(itertools.chain(map(started, firsts), [None]))
+        for first, (pending, _) in zip(firsts, pairs, strict=True):
+            result = jax.device_get(pending)
             if hosts.host_count() > 1:
                 result = multihost_utils.process_allgather(result, tiled=True)
             yield result.reshape(self.batch_size, *result.shape[2:])[: count - first]

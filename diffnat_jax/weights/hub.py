@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -80,21 +80,34 @@ def require_supported(source: object, config: Mapping[str, Any], ours: Mapping[s
         require(found == value, f"{source} has {key}={found!r}; only {value!r} is supported here.")
 
 
-def read_tensors(path: Path) -> dict[str, np.ndarray]:
-    """A safetensors, NumPy or PyTorch file. None of them can run code."""
-    import safetensors.numpy
+def read_tensors(
+    path: Path, needs: Callable[[str], bool] = lambda _: True
+) -> dict[str, np.ndarray]:
+    """A safetensors, NumPy or PyTorch file. None of them can run code.
+
+    Of a safetensors file, only the tensors whose names the caller `needs` are read.
+    """
+    import safetensors
 
     if path.suffix in (".bin", ".pth"):
         return torch_files.read(path)
     try:
-        return dict(np.load(path)) if path.suffix == ".npz" else safetensors.numpy.load_file(path)
+        if path.suffix == ".npz":
+            return dict(np.load(path))
+        with safetensors.safe_open(path, "numpy") as file:
+            return {name: file.get_tensor(name) for name in filter(needs, file.keys())}
     except (OSError, ValueError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
         raise UserError(f"Cannot read {path}: {first_line(error)}") from error
 
 
 def read_params(name: str, component: str, shapes: Shapes) -> Params:
     """Those that `shapes` has, from a folder or hub model, or from a `component/` of it."""
-    tensors = torch_layout.renamed(
-        read_tensors(weights_file(name, component)), _OLD_ATTENTION_NAMES
+    wanted = torch_layout.torch_shapes(shapes)
+
+    def needs(stored: str) -> bool:
+        return stored in wanted or any(old in stored for old in _OLD_ATTENTION_NAMES)
+
+    tensors = read_tensors(weights_file(name, component), needs)
+    return torch_layout.from_torch(
+        torch_layout.renamed(tensors, _OLD_ATTENTION_NAMES), shapes, name
     )
-    return torch_layout.from_torch(tensors, shapes, name)
