@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILE_VENV ?= .venv-compile
 
-.PHONY: demo test test-parity test-compile test-accelerator lint
+.PHONY: demo test test-parity test-compile test-accelerator benchmark lint
 
 demo: $(VENV)/.base
 	sh scripts/demo.sh $(BIN)/python
@@ -21,6 +21,10 @@ test-compile: $(COMPILE_VENV)/.installed
 test-accelerator: $(VENV)/.base
 	sh scripts/install_accelerator.sh $(BIN)/python
 	$(BIN)/python -m benchmarks.accelerator
+
+benchmark: $(VENV)/.parity
+	$(MAKE) test-compile K='test_step and h100-1 and (cifar10_kc or celeba_kc)'
+	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

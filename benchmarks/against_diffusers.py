@@ -6,200 +6,186 @@ case only we compute KC. In a personalisation both sides do, or with :off neithe
 """
 
 import argparse
-import dataclasses
+import itertools
 import json
 import os
-import statistics
 import tempfile
-import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import processes, random_pipeline
-from benchmarks.common import experiment, medians, print_header, print_row
-from diffnat_jax import parallel
-from diffnat_jax.arrays import shaped
+from benchmarks import contest, processes, random_pipeline
+from benchmarks.common import Found, experiment, print_header, print_row, random_like
+from benchmarks.contest import Contestant, Timing
+from diffnat_jax import files
 from diffnat_jax.build import recipes
 from diffnat_jax.data import images
+from diffnat_jax.diffusers_io import export
+from diffnat_jax.inference.model import Model
 from diffnat_jax.objective.weights import Weights
-from diffnat_jax.training.plan import flops
 
-PEERS = {
-    "default": {"bfloat16": False, "tuned": False, "compiled": False},
-    "tuned": {"bfloat16": True, "tuned": True, "compiled": False},
-    "compiled": {"bfloat16": True, "tuned": True, "compiled": True},
-}
 _PERSONALISATIONS = ["dreambooth_kc:1:off", "dreambooth_kc:1", "lora_kc:1:off", "lora_kc:1"]
-_ACCELERATOR_CASES = ["cifar10_kc:128", "celeba_kc:64", "flowers_kc:48", *_PERSONALISATIONS]
-_CPU_CASES = ["cifar10_kc:16", *_PERSONALISATIONS]
+_UNCONDITIONAL = ["cifar10_kc:128", "celeba_kc:64", "flowers_kc:48"]
+ACCELERATOR_CASES = [
+    *(f"train:{case}" for case in (*_UNCONDITIONAL, *_PERSONALISATIONS)),
+    *(f"sample:{case}" for case in (*_UNCONDITIONAL, "dreambooth_kc:4")),
+]
+CPU_CASES = ["train:cifar10_kc:16", "sample:cifar10_kc:16"]
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """How much is timed."""
 
-    window: int  # steps
-    rounds: int
+    window: int  # training steps in a round
     sampling_steps: int
+    rounds: int
+    base: str  # the size of the random Stable Diffusion
+    at_once: int
 
 
-@dataclasses.dataclass(frozen=True)
-class Case:
-    recipe: str
-    batch: int
+ON_AN_ACCELERATOR, ON_A_CPU = Plan(20, 50, 3, "v1", 4), Plan(2, 5, 3, "small", 1)
+
+
+class Case(NamedTuple):
     settings: dict[str, Any]
-    side: int
-    flops: float  # of a step
-    job: dict[str, Any]  # for the peer
+    pipeline: Path
+    peer: str  # its function
+    work: dict[str, Any]  # and that function's arguments
 
 
-def machine() -> tuple[str, bool, float]:
-    """The devices, whether they are accelerators, and one's FLOP/s in matrix products."""
-    side = 8192 if parallel.has_accelerator() else 2048
-    matrix = jax.random.normal(jax.random.key(0), (side, side), parallel.compute_dtype())
-    product = jax.jit(jnp.matmul)
-    [seconds] = medians([lambda: product(matrix, matrix)], 20)
-    return parallel.start(), parallel.has_accelerator(), 2 * side**3 / seconds
-
-
-def _flops(function: Any, *shapes: Any) -> float:
-    with parallel.plain_kernels():
-        return flops(jax.make_jaxpr(function)(*shapes))
-
-
-def _case(text: str, folder: Path, size: str) -> Case:
-    """A backward pass counts as two forward ones, or as one through frozen weights."""
-    recipe, batch, *off = text.split(":")
-    settings: dict[str, Any] = {"train.batch_size": batch, "train.preview_every": 0}
-    settings |= {"data.source": folder / "images", **({"kc.weight": 0} if off else {})}
-    if personal := recipes.recipe(recipe).subject.method:
-        base = random_pipeline.write(folder / "base", size)
-        settings |= {"subject.base": base, "subject.class_word": "dog"}
-        settings |= {"subject.class_source": folder / "images"}
-        settings["data.resolution"] = 8 * random_pipeline.SIZES[size].unet["sample_size"]
+def _prepared(text: str, shared: Path, plan: Plan) -> Case:
+    """Writes the images and the pipeline with random weights, unless an earlier case has."""
+    verb, recipe, batch, *off = text.split(":")
+    method, photos = recipes.recipe(recipe).subject.method, shared / f"{recipe}-images"
+    pipeline = shared / ("stable-diffusion" if method else recipe)
+    settings: dict[str, Any] = {"data.source": photos, "train.batch_size": batch}
+    settings |= {"kc.weight": 0} if off else {}
+    if method:
+        if not pipeline.exists():
+            random_pipeline.write(pipeline, plan.base)
+        settings |= {"subject.base": pipeline, "subject.class_word": "dog"}
+        settings["subject.class_source"] = photos
+        settings["data.resolution"] = 8 * random_pipeline.SIZES[plan.base].unet["sample_size"]
     built = experiment(recipe, settings)
     task: Any = built.task
-    batch_size, weights = (
-        built.objective.batch_size,
-        Weights(task.param_shapes, task.frozen_shapes()),
-    )
-    noisy, times = shaped(1, *task.shape), shaped(1, 1, 1, 1)
-    shapes = weights, task.condition.embedded_shapes(task.shape), noisy, times
-    unet = _flops(lambda own, given, x, t: task.denoiser(own, given)(x, t), *shapes)
+    if not pipeline.exists():
+        weights = Weights(random_like(task.param_shapes), task.load_frozen())
+        files.write_folder(pipeline, export.contents(Model(task, weights, built.sampling)), False)
+    if not photos.exists():
+        shape = (5 if method else 256, *task.image_shape)
+        pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        images.save_all([photos / f"{index}.png" for index in range(len(pixels))], pixels)
 
-    work: dict[str, Any] = {"batch": batch_size}
-    if personal:
-        rank = built.settings["subject.lora_rank"] if personal == "lora" else 0
-        decoder = _flops(task.codec.decode, task.codec.shapes(), noisy)
-        each = 2 * (2 if rank else 3) * unet + (0 if off else 2 * decoder)
-        work |= {"base": str(base), "side": task.size[0], "rank": rank}
-        job = {
-            "kind": "personalisation",
-            "work": work | {"kc_weight": built.settings["kc.weight"]},
-        }
-    else:
-        each = 3 * unet
-        work |= {"pipeline": str(folder / "pipeline"), "dropout": task.network.dropout}
-        job = {"kind": "unconditional", "work": work}
-    return Case(recipe, batch_size, settings, task.size[0], each * batch_size, job)
+    module, work = "personalisation" if method else "unconditional", {"batch": int(batch)}
+    if verb == "sample":
+        own = {"pipeline": str(pipeline), "steps": plan.sampling_steps}
+        return Case(settings, pipeline, f"{module}.sampling", work | own)
+    own = {"pipeline": str(pipeline), "dropout": task.network.dropout}
+    if method:
+        rank = built.settings["subject.lora_rank"] if method == "lora" else 0
+        own = {"base": str(pipeline), "side": task.size[0], "rank": rank}
+        own["kc_weight"] = built.settings["kc.weight"]
+    return Case(settings, pipeline, f"{module}.training", work | own)
 
 
-def _ours(case: Case, folder: Path, plan: Plan) -> dict[str, Any]:
-    run, steps = folder / "run", plan.window * (plan.rounds + 1)
-
-    def train(until: int, log_every: int) -> tuple[dict[str, Any], list[dict[str, Any]], float]:
-        """Also the logged lines, and the seconds from the start to the last."""
-        settings = case.settings | {"train.steps": until, "train.log_every": log_every}
-        flags = (f"--config.{key}={value}" for key, value in settings.items())
-        start, log = time.time(), run / "metrics.jsonl"
-        result = processes.run(
-            "ours", "train", f"--config={case.recipe}", f"--workdir={run}", *flags
-        )
-        lines = [json.loads(line) for line in log.read_text().splitlines()]
-        return result, lines, log.stat().st_mtime - start
-
-    result, (first, *later), _ = train(steps, plan.window)
-    step = case.batch / statistics.median(line["images_per_second"] for line in later)
-    again, _, restart = train(steps + 1, 1)
-
-    out, count = folder / "samples", case.batch * (plan.rounds + 1)
-    sampling = ["--sampler=ddim", f"--steps={plan.sampling_steps}", f"--batch-size={case.batch}"]
-    processes.run("ours", "sample", run, f"--num={count}", f"--out={out}", *sampling)
-    finished = [
-        path.stat().st_mtime for path in sorted(out.iterdir())[case.batch - 1 :: case.batch]
-    ]
-    if case.job["kind"] == "unconditional":
-        processes.run("ours", "export", run, f"--out={folder / 'pipeline'}")
-    return result | {
-        "step": step,
-        "sampling": float(np.median(np.diff(finished))),
-        "warm_up": plan.window * (case.batch / first["images_per_second"] - step),
-        "waiting": statistics.median(line["waiting_for_data"] for line in later),
-        "restart": restart - step,
-        "restart_memory": again["memory"],
-    }
+def _all_prepared(texts: Sequence[str], shared: Path, plan: Plan) -> list[Case]:
+    return [_prepared(text, shared, plan) for text in texts]
 
 
-def compare(
-    text: str, size: str, plan: Plan, peers: list[str], matrix_rate: float
-) -> dict[str, Any]:
-    """Prints a table, and returns its measurements by row."""
+def _our_training(recipe: str, case: Case, run: Path, plan: Plan) -> Contestant:
+    endless = dict.fromkeys(("train.steps", "train.checkpoint_every"), 10**6)
+    settings = case.settings | endless | {"train.log_every": plan.window, "train.preview_every": 0}
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+
+    def rounds() -> list[float]:
+        lines = map(json.loads, processes.whole_lines(run / "metrics.jsonl"))
+        return [case.work["batch"] / line["images_per_second"] for line in lines]
+
+    return Contestant(["ours", "train", f"--config={recipe}", f"--workdir={run}", *flags], rounds)
+
+
+def _our_sampling(case: Case, out: Path, plan: Plan) -> Contestant:
+    batch = case.work["batch"]
+    flags = ["--sampler=ddim", f"--steps={plan.sampling_steps}", f"--batch-size={batch}"]
+    flags += ["--prompt=a dog"] if "subject.base" in case.settings else []
+
+    def rounds() -> list[float]:
+        lasts = (out / f"{index:06d}.png" for index in itertools.count(batch - 1, batch))
+        ends = [path.stat().st_mtime for path in itertools.takewhile(Path.exists, lasts)]
+        return list(np.diff(ends, prepend=0))
+
+    command = ["ours", "sample", case.pipeline, f"--num={200 * batch}", f"--out={out}", *flags]
+    return Contestant(command, rounds)
+
+
+def compare(texts: Sequence[str], peers: Sequence[str], plan: Plan) -> dict[str, dict[str, Timing]]:
+    """By case, and then by "ours" or the peer's name. It prints each timing as it comes."""
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    found: dict[str, dict[str, Timing]] = {text: {} for text in texts}
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["DIFFNAT_CACHE"] = f"{scratch}/cache"  # the first start compiles everything
-        case = processes.apart(_case, text, folder := Path(scratch), size)
-        shape = (512 if case.job["kind"] == "unconditional" else 5, case.side, case.side, 3)
-        for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, shape, np.uint8)):
-            images.save_png(folder / "images" / f"{index}.png", pixels)
-        ours = _ours(case, folder, plan)
-
-        def show(name: str, result: dict[str, Any]) -> None:
-            ratios = {key: f"{result[key] / ours[key]:.2f}×" for key in ("step", "sampling")}
-            print_row(
-                *(name, result["step"], ratios["step"]),
-                f"{case.flops / result['step'] / matrix_rate:.0%}",
-                *(result["sampling"], ratios["sampling"], result["memory"] / 1e9),
-                round(result["warm_up"]),
+        os.environ["DIFFNAT_CACHE"] = f"{scratch}/cache"  # so that warming up includes compiling
+        cases, contestants = processes.apart(_all_prepared, texts, Path(scratch), plan), {}
+        for text, case in zip(texts, cases, strict=True):
+            (verb, recipe, *_), own = text.split(":"), Path(scratch, text.replace(":", "-"))
+            trains = verb == "train"
+            contestants[text, "ours"] = (
+                _our_training(recipe, case, own, plan) if trains else _our_sampling(case, own, plan)
             )
+            for name in peers:
+                log, repeats = own.with_suffix(f".{name}"), plan.window if trains else 1
+                contestants[text, name] = processes.peer(case.peer, name, log, repeats, **case.work)
 
-        print_header(
-            *(f"{text} at {case.side}²", "Step (s)", "Ours is", "Of matrix rate"),
-            *("Sampling (s)", "Ours is", "Peak (GB)", "Warm-up (s)"),
-        )
-        show("ours", ours)
-        found = {"ours": ours}
-        for name in peers:
-            found[name] = processes.peer(**case.job, **vars(plan), setup=PEERS[name])
-            show(f"diffusers, {name}", found[name])
-        print(
-            f"\nWe wait for data {ours['waiting']:.2%} of the time. Our second start reaches its "
-            f"first step in {ours['restart']:.1f} s, and peaks at "
-            f"{ours['restart_memory'] / 1e9:.1f} GB.",
-            flush=True,
-        )
+        print_header("Case", "Who", "Milliseconds", "Spread", "Peak (GB)", "Warm-up (s)")
+        for (text, who), timing in contest.timings(contestants, plan.rounds, plan.at_once):
+            if isinstance(timing, ChildProcessError):
+                print(f"{text}, {who}: {timing}", flush=True)
+                continue
+            found[text][who] = timing
+            figures = f"{1e3 * timing.seconds:.1f}", f"{timing.spread:.0%}", timing.memory / 1e9
+            print_row(text, who, *figures, round(timing.warm_up))
     return found
 
 
-def main() -> None:
+def lead(timings: dict[str, Timing]) -> float | None:
+    """How many times as fast as the fastest peer we are."""
+    theirs = [timing.seconds for who, timing in timings.items() if who != "ours"]
+    return min(theirs) / timings["ours"].seconds if theirs and "ours" in timings else None
+
+
+def main() -> Found:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="RECIPE:BATCH[:off]")
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--base", choices=["small", "v1"], help="default: v1 on an accelerator")
-    arguments = parser.parse_args()
-    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
-    devices, accelerated, matrix_rate = processes.apart(machine)
-    plan = Plan(30, arguments.rounds, 50) if accelerated else Plan(2, arguments.rounds, 5)
-    print(
-        f"{devices}; matrix products at {matrix_rate / 1e12:.3g} TFLOP/s; "
-        f"{plan.sampling_steps} DDIM steps"
+    parser.add_argument("cases", nargs="*", metavar="train|sample:RECIPE:BATCH[:off]")
+    parser.add_argument(
+        "--peers", nargs="*", default=list(processes.PEERS), choices=processes.PEERS
     )
-    size = arguments.base or ("v1" if accelerated else "small")
-    for text in arguments.cases or (_ACCELERATOR_CASES if accelerated else _CPU_CASES):
-        compare(text, size, plan, arguments.peers, matrix_rate)
+    parser.add_argument("--rounds", type=int, help="default: 3")
+    parser.add_argument("--base", choices=["small", "v1"], help="default: v1 on an accelerator")
+    parser.add_argument("--at-once", type=int, help="that compile (default: 4, or 1 on a CPU)")
+    arguments = parser.parse_args()
+    devices, platform, _ = processes.apart(processes.devices, 1)
+    plan, cases = (
+        (ON_A_CPU, CPU_CASES) if platform == "cpu" else (ON_AN_ACCELERATOR, ACCELERATOR_CASES)
+    )
+    plan = plan._replace(**{k: x for k, x in vars(arguments).items() if x and k in plan._fields})
+    print(
+        f"{devices}, JAX {jax.__version__}; a step, or a batch in {plan.sampling_steps} DDIM steps"
+    )
+    found = compare(arguments.cases or cases, arguments.peers, plan)
+    leads = {text: f"{x:.2f}×" for text, timings in found.items() if (x := lead(timings))}
+    print_header("Case", "Ours to diffusers' best")
+    for row in leads.items():
+        print_row(*row)
+    figures = {
+        "CPU" if platform == "cpu" else "accelerator": ", ".join(map(" ".join, leads.items()))
+    }
+    if CPU_CASES[0] in leads and platform == "cpu":
+        peaks = {who: timing.memory / 1e9 for who, timing in found[CPU_CASES[0]].items()}
+        figures["CPU memory"] = f"{peaks.pop('ours'):.1f} GB against {min(peaks.values()):.1f}"
+    return figures
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ from diffnat_jax.data.dataset import Dataset, Fields
 from diffnat_jax.training.experiment import Experiment
 from diffnat_jax.training.step import Requests
 
+Found = dict[str, str]  # a benchmark's figures that have a target, by name
+
 
 def experiment(recipe: str | None, overrides: Mapping[str, Any]) -> Experiment:
     """Without a recipe, over the base config."""

@@ -2,6 +2,8 @@
 
 import argparse
 import functools
+import tempfile
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ import jaxwt
 import numpy as np
 from jax import Array
 
-from benchmarks import processes
+from benchmarks import contest, processes
 from benchmarks.common import medians, print_header, print_row
 from diffnat_jax import kurtosis_spread, parallel
 
@@ -35,6 +37,16 @@ def _in_jax(batch: int, side: int, rounds: int) -> tuple[str, float, float]:
     return devices, medians([ours], 10 * rounds)[0], medians([theirs], rounds)[0]
 
 
+def _by_ptwt(batch: int, side: int, rounds: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        peer = processes.peer("kurtosis.both_ways", "default", log, 1, batch=batch, side=side)
+        [(_, timing)] = contest.timings({"ptwt": peer}, rounds, 1)
+    if isinstance(timing, ChildProcessError):
+        raise timing
+    return timing.seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", default=["16x32", "8x64", "1x256"], help="BATCHxSIDE")
@@ -44,8 +56,7 @@ def main() -> None:
     for size in arguments.sizes:
         batch, side = map(int, size.split("x"))
         devices, ours, by_jaxwt = processes.apart(_in_jax, batch, side, arguments.rounds)
-        by_ptwt = processes.peer(kind="kurtosis", batch=batch, side=side, rounds=arguments.rounds)
-        others = by_jaxwt, by_ptwt["step"]
+        others = by_jaxwt, _by_ptwt(batch, side, arguments.rounds)
         milliseconds = (round(1e3 * seconds) for seconds in others)
         print_row(f"{batch} × {side}²", 1e3 * ours, *milliseconds, f"{min(others) / ours:.0f}×")
     print(f"\n{devices}")

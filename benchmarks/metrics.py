@@ -21,7 +21,7 @@ import transformers
 from PIL import Image
 from torchvision import transforms
 
-from benchmarks.common import medians, print_header, print_row
+from benchmarks.common import Found, medians, print_header, print_row
 from diffnat_jax import parallel
 from diffnat_jax.data import images
 from diffnat_jax.data.sources import open_source
@@ -85,7 +85,7 @@ def inception() -> tuple[Scorer, Any, Any]:
     return scorer, lambda x: network(x)[0], transforms.ToTensor()
 
 
-def main() -> None:
+def main() -> Found:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--num", type=int, default=100, help="images in each of the two sets")
     parser.add_argument("--rounds", type=int, default=3)
@@ -94,6 +94,7 @@ def main() -> None:
     print(parallel.start())
     torch.backends.cudnn.allow_tf32 = False  # metrics are computed in full float32
     print_header("Metric", "Images", "Ours (s)", "PyTorch (s)", "Ratio")
+    found = {}
     with tempfile.TemporaryDirectory() as scratch:
         folders, random = [Path(scratch, name) for name in "ab"], np.random.default_rng(0)
         for folder in folders:
@@ -106,7 +107,9 @@ def main() -> None:
                 functools.partial(theirs, network, prepare, folders),
             )
             mine, other = medians(calls, arguments.rounds)
-            print_row(name, f"2 × {arguments.num}", mine, other, f"{other / mine:.2f}×")
+            found[name] = f"{other / mine:.2f}×"
+            print_row(name, f"2 × {arguments.num}", mine, other, found[name])
+    return found
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any
 import flax.linen as nn
 from jax import Array
 
-from benchmarks.common import experiment, medians, print_header, print_row, training_step
+from benchmarks.common import Found, experiment, medians, print_header, print_row, training_step
 from diffnat_jax import parallel
 from diffnat_jax.networks.network import Network
 from diffnat_jax.training.experiment import Experiment
@@ -38,7 +38,7 @@ def without_network(built: Experiment) -> Experiment:
     return dataclasses.replace(built, objective=dataclasses.replace(built.objective, task=task))
 
 
-def main() -> None:
+def main() -> Found:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--rounds", type=int, default=5)
@@ -46,6 +46,7 @@ def main() -> None:
     parallel.keep_freed_memory()
     print(parallel.start())
     print_header("Case", "Recipe", "Batch", "Step without (s)", "Whole", "Alone")
+    found = {}
     for name in arguments.cases:
         recipe, addition, small = CASES[name]
         plain = {"kc.weight": 0} | ({} if parallel.has_accelerator() else small)
@@ -57,7 +58,9 @@ def main() -> None:
             less, more = medians([training_step(without_network(built)) for built in pair], 20)
             alone = f"{(more - less) / base:+.2%}"
         batch = f"{pair[0].objective.batch_size} × {pair[0].task.size[0]}²"
-        print_row(name, recipe, batch, base, f"{added / base - 1:+.1%}", alone)
+        found[name] = f"{added / base - 1:+.1%}"
+        print_row(name, recipe, batch, base, found[name], alone)
+    return found
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
 """Every measurement has a process of its own, so that it has the device to itself."""
 
 import json
-import os
-import subprocess
-import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import jax
 
+from benchmarks.contest import Contestant
 from diffnat_jax import parallel
+
+PEERS = {
+    "default": {"bfloat16": False, "tuned": False, "compiled": False},
+    "tuned": {"bfloat16": True, "tuned": True, "compiled": False},
+    "compiled": {"bfloat16": True, "tuned": True, "compiled": True},
+}
 
 
 def apart(function: Any, *arguments: Any) -> Any:
@@ -29,22 +33,13 @@ def devices(batch_size: int) -> tuple[str, str, int]:
     return parallel.start(), jax.default_backend(), parallel.round_up_to_devices(batch_size)
 
 
-def run(module: str, *arguments: object) -> dict[str, Any]:
-    """The JSON that a module prints. Without a device's own figure, memory is the process's."""
-    command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, arguments)]
-    with (
-        tempfile.TemporaryFile("w+") as errors,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as child,
-    ):
-        assert child.stdout
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-        errors.seek(0)
-        if status:
-            raise SystemExit(f"{' '.join(command)} failed:\n{errors.read()}")
-    result = json.loads(output.splitlines()[-1])
-    return result | {"memory": result.get("memory") or 1024 * usage.ru_maxrss}
+def peer(function: str, setup: str, log: Path, repeats: int, **work: Any) -> Contestant:
+    """A function of `benchmarks.peer`, which takes the `work`."""
+    job = {"function": function, "setup": PEERS[setup], "work": work}
+    job |= {"log": str(log), "repeats": repeats}  # type: ignore[dict-item]
+    return Contestant(["peer", json.dumps(job)], lambda: list(map(float, whole_lines(log))))
 
 
-def peer(**job: Any) -> dict[str, Any]:
-    return run("peer", json.dumps(job))
+def whole_lines(path: Path) -> list[str]:
+    """Of a file that another process is writing, or has yet to."""
+    return path.read_text().split("\n")[:-1] if path.exists() else []

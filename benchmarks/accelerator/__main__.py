@@ -21,15 +21,16 @@ from diffnat_jax.errors import first_line
 _AT_ONCE_ON_A_GPU = 6  # they mostly compile. A TPU serves one process, and a CPU is busy with one
 
 
-def _speed(_: Path) -> checks.Outcome:
+def _speed(_: Path, platform: str) -> checks.Outcome:
     if not all(map(importlib.util.find_spec, ("torch", "diffusers"))):
         return True, "not run: needs pip install -e '.[parity]'"
-    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")
-    _devices, accelerated, rate = processes.apart(against_diffusers.machine)
-    case = "cifar10_kc:128" if accelerated else "cifar10_kc:2"
-    plan = against_diffusers.Plan(30, 2, 50) if accelerated else against_diffusers.Plan(2, 2, 2)
-    found = against_diffusers.compare(case, "small", plan, ["tuned"], rate)
-    step, sampling = (found["tuned"][key] / found["ours"][key] for key in ("step", "sampling"))
+    on_a_cpu = platform == "cpu"
+    plan = against_diffusers.ON_A_CPU if on_a_cpu else against_diffusers.ON_AN_ACCELERATOR
+    case = "cifar10_kc:2" if on_a_cpu else "cifar10_kc:128"
+    found = against_diffusers.compare([f"train:{case}", f"sample:{case}"], ["tuned"], plan)
+    step, sampling = map(against_diffusers.lead, found.values())
+    if not step or not sampling:
+        return False, "a contestant failed"
     return True, f"{case}: training {step:.2f}× and sampling {sampling:.2f}× its tuned speed"
 
 
@@ -64,7 +65,7 @@ def main() -> None:
     with ThreadPoolExecutor(_AT_ONCE_ON_A_GPU if platform == "gpu" else 1) as pool:
         rows = list(pool.map(lambda job: _row(*job), jobs))
     if platform != "tpu":  # where PyTorch would run on the CPU
-        rows.append(_row("speed against diffusers", _speed))
+        rows.append(_row("speed against diffusers", _speed, platform))
 
     print(f"\n{devices}, JAX {jax.__version__}, {time.monotonic() - start:.0f} s")
     if platform == "cpu":

@@ -5,6 +5,8 @@ from typing import Any
 import ptwt
 import torch
 
+from benchmarks.peer.setup import DEVICE, Setup, Work
+
 
 def _kurtosis(images: Any, order: int) -> Any:
     """`[batch, 3]` for the detail bands of one Daubechies wavelet."""
@@ -24,3 +26,9 @@ def spread(images: Any) -> Any:
         for image, bands in zip(images, extremes, strict=True)
     ]
     return torch.stack([largest - smallest for largest, smallest in pairs])
+
+
+def both_ways(_: Setup, batch: int, side: int) -> Work:
+    images = torch.distributions.Laplace(0, 1).sample((batch, 3, side, side)).to(DEVICE)
+    images.requires_grad_()
+    return lambda: spread(images).mean().backward()

@@ -1,6 +1,5 @@
 """The step of diffusers' DreamBooth examples, with prior preservation, and their pipeline."""
 
-from collections.abc import Callable
 from typing import Any
 
 import diffusers
@@ -21,11 +20,17 @@ def _trainable(unet: Any, setup: Setup, rank: int) -> list[Any]:
     return [parameter for parameter in unet.parameters() if parameter.requires_grad]
 
 
-def work(setup: Setup, base: str, batch: int, side: int, rank: int, kc_weight: float) -> Work:
-    """With a `rank`, LoRA."""
+def _pipeline(base: str) -> Any:
     pipeline = diffusers.StableDiffusionPipeline.from_pretrained(base, safety_checker=None)
-    pipeline.scheduler = scheduler = diffusers.DDIMScheduler.from_config(pipeline.scheduler.config)
+    pipeline.scheduler = diffusers.DDIMScheduler.from_config(pipeline.scheduler.config)
     pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+def training(setup: Setup, base: str, batch: int, side: int, rank: int, kc_weight: float) -> Work:
+    """With a `rank`, LoRA."""
+    pipeline = _pipeline(base)
+    scheduler = pipeline.scheduler
     unet = setup.placed(pipeline.unet).train()
     vae = setup.placed(pipeline.vae).requires_grad_(False).to(setup.dtype)
     text = pipeline.text_encoder.requires_grad_(False).to(DEVICE, setup.dtype)
@@ -43,7 +48,7 @@ def work(setup: Setup, base: str, batch: int, side: int, rank: int, kc_weight: f
 
     cached = encoded() if setup.tuned else None
 
-    def train() -> None:
+    def step() -> None:
         latents, context = cached or encoded()
         noise = torch.randn_like(latents)
         timesteps = torch.randint(0, 1000, (len(latents),), device=DEVICE)
@@ -60,8 +65,11 @@ def work(setup: Setup, base: str, batch: int, side: int, rank: int, kc_weight: f
             loss += kc_weight * (share.ravel() * spread(decoded)).mean()
         update(loss)
 
-    def sampler(steps: int) -> Callable[[], Any]:
-        unet.eval().to(setup.dtype)
-        return lambda: pipeline(prompts[:batch], side, side, steps, output_type="np")
+    return step
 
-    return Work(train, sampler)
+
+def sampling(setup: Setup, pipeline: str, batch: int, steps: int) -> Work:
+    loaded = _pipeline(pipeline).to(DEVICE, setup.dtype)
+    loaded.unet = setup.fast(setup.placed(loaded.unet))
+    loaded.vae.decoder = setup.fast(setup.placed(loaded.vae.decoder))
+    return lambda: loaded(["a dog"] * batch, num_inference_steps=steps, output_type="np")

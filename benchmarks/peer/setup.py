@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -10,9 +10,7 @@ CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
 
 
-class Work(NamedTuple):
-    train: Callable[[], None]  # one step
-    sampler: Callable[[int], Callable[[], Any]]  # ends training; for this many steps, one batch
+Work = Callable[[], Any]  # one step, or one batch of samples
 
 
 @dataclasses.dataclass(frozen=True)
