@@ -1,6 +1,5 @@
 """Every speed benchmark in turn, at the sizes that suit this machine, and then the targets."""
 
-import importlib
 from pathlib import Path
 
 from benchmarks import counts, processes
@@ -23,10 +22,6 @@ _TARGETS = {
 }
 
 
-def _main_of(module: str) -> Found:
-    return importlib.import_module(f"benchmarks.{module}").main() or {}
-
-
 def _counted() -> Found:
     programs = [_COMPILED / f"{recipe}.hlo" for recipe in ("cifar10_kc", "celeba_kc")]
     if not all(map(Path.exists, programs)):
@@ -44,7 +39,7 @@ if __name__ == "__main__":
     found: Found = {}
     for module in _MODULES:
         print(f"\n## {module}\n", flush=True)
-        found |= processes.apart(_main_of, module)
+        found |= processes.apart(processes.main_of, module)
     found |= _counted()
     print_header("Work", "Now", "Target")
     for name, (work, target) in _TARGETS.items():

@@ -28,6 +28,7 @@ from diffnat_jax.inference.model import Model
 from diffnat_jax.objective.weights import Weights
 
 _PERSONALISATIONS = ["dreambooth_kc:1:off", "dreambooth_kc:1", "lora_kc:1:off", "lora_kc:1"]
+_OURS = "-m", "benchmarks.ours"
 _UNCONDITIONAL = ["cifar10_kc:128", "celeba_kc:64", "flowers_kc:48"]
 ACCELERATOR_CASES = [
     *(f"train:{case}" for case in (*_UNCONDITIONAL, *_PERSONALISATIONS)),
@@ -104,7 +105,7 @@ def _our_training(recipe: str, case: Case, run: Path, plan: Plan) -> Contestant:
         lines = map(json.loads, processes.whole_lines(run / "metrics.jsonl"))
         return [case.work["batch"] / line["images_per_second"] for line in lines]
 
-    return Contestant(["ours", "train", f"--config={recipe}", f"--workdir={run}", *flags], rounds)
+    return Contestant([*_OURS, "train", f"--config={recipe}", f"--workdir={run}", *flags], rounds)
 
 
 def _our_sampling(case: Case, out: Path, plan: Plan) -> Contestant:
@@ -117,7 +118,7 @@ def _our_sampling(case: Case, out: Path, plan: Plan) -> Contestant:
         ends = [path.stat().st_mtime for path in itertools.takewhile(Path.exists, lasts)]
         return list(np.diff(ends, prepend=0))
 
-    command = ["ours", "sample", case.pipeline, f"--num={200 * batch}", f"--out={out}", *flags]
+    command = [*_OURS, "sample", case.pipeline, f"--num={200 * batch}", f"--out={out}", *flags]
     return Contestant(command, rounds)
 
 

@@ -22,7 +22,7 @@ _PATIENCE = 0.05  # seconds between looks
 
 
 class Contestant(NamedTuple):
-    """A module of `benchmarks` that calls `report_when_asked`, with its arguments."""
+    """Python's arguments for a program that calls `report_when_asked`."""
 
     command: Sequence[object]
     rounds: Callable[[], list[float]]  # the seconds of each unit of work, for each round so far
@@ -49,10 +49,9 @@ class _Running:
     seconds: float = 0.0  # for which it has been let run
 
     def __post_init__(self) -> None:
-        module, *arguments = map(str, self.contestant.command)
         self._output = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"benchmarks.{module}", *arguments],
+            [sys.executable, *map(str, self.contestant.command)],
             stdout=self._output,
             stderr=subprocess.STDOUT,
             process_group=0,  # with its compilers

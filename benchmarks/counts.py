@@ -99,7 +99,8 @@ def kernels(program: str) -> Iterator[Kernel]:
                     reads[operand] = min(reads[operand], _read(fused, parameter.name))
                 # A library's later results are its workspace.
                 writes = x.results[:1] if "__cu" in x.text else x.results
-                labels = x.text if "op_name" in x.text else "".join(y.text for y in fused.values())
+                inner = () if "op_name" in x.text else fused.values()
+                labels = "".join(y.text for y in (x, *inner))
                 part = next(part for part, pattern in _PARTS.items() if re.search(pattern, labels))
                 yield Kernel(part, launches, launches * int(sum(reads.values()) + sum(writes)))
 

@@ -1,5 +1,6 @@
 """Every measurement has a process of its own, so that it has the device to itself."""
 
+import importlib
 import json
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -8,6 +9,7 @@ from typing import Any
 
 import jax
 
+from benchmarks.common import Found
 from benchmarks.contest import Contestant
 from diffnat_jax import parallel
 
@@ -28,6 +30,10 @@ def started(function: Any, *arguments: Any) -> Any:
     return function(*arguments)
 
 
+def main_of(benchmark: str) -> Found:
+    return importlib.import_module(f"benchmarks.{benchmark}").main() or {}
+
+
 def devices(batch_size: int) -> tuple[str, str, int]:
     """Their description, their platform, and the next batch size that divides over them."""
     return parallel.start(), jax.default_backend(), parallel.round_up_to_devices(batch_size)
@@ -35,9 +41,10 @@ def devices(batch_size: int) -> tuple[str, str, int]:
 
 def peer(function: str, setup: str, log: Path, repeats: int, **work: Any) -> Contestant:
     """A function of `benchmarks.peer`, which takes the `work`."""
-    job = {"function": function, "setup": PEERS[setup], "work": work}
-    job |= {"log": str(log), "repeats": repeats}  # type: ignore[dict-item]
-    return Contestant(["peer", json.dumps(job)], lambda: list(map(float, whole_lines(log))))
+    job: dict[str, Any] = {"function": function, "setup": PEERS[setup], "work": work}
+    job |= {"log": str(log), "repeats": repeats}
+    command = ["-m", "benchmarks.peer", json.dumps(job)]
+    return Contestant(command, lambda: list(map(float, whole_lines(log))))
 
 
 def whole_lines(path: Path) -> list[str]:

@@ -150,7 +150,7 @@ def start() -> str:
         jax.config.update("jax_enable_compilation_cache", False)
     elif not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if package := idle_accelerator():
         install = shlex.join([sys.executable, "-m", "pip", "install", package])
         raise UserError(

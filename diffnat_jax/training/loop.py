@@ -151,11 +151,8 @@ def train(
     """Advances `state`, whose memory it takes over, to `intervals.steps`."""
     first, batch_size = int(jax.device_get(state.step)), trainer.objective.batch_size
     arguments, no_means = parallel.replicate(trainer.arguments(constants)), trainer.no_means()
-    means, status, saved = (
-        parallel.replicate(no_means),
-        Status(0, False, Requests()),
-        time.perf_counter(),
-    )
+    means, status = parallel.replicate(no_means), Status(0, False, Requests())
+    saved = time.perf_counter()
     on_devices = functools.cache(parallel.on_each_device)
 
     with contextlib.ExitStack() as stack:

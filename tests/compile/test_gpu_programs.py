@@ -9,7 +9,7 @@ import re
 import jax
 import pytest
 
-from benchmarks import random_pipeline
+from benchmarks import counts, random_pipeline
 from diffnat_jax import files, parallel
 from diffnat_jax.arrays import size_in_bytes
 from diffnat_jax.inference.model import Model, fitting_batch
@@ -20,6 +20,7 @@ from tests.compile.cards import CARDS, devices
 
 RECIPES = ["celeba_kc", "cifar10_kc", "celeba_edge", "ffhq_sr_kc", "lora_kc"]
 PERSONALISED = ("lora_kc", "dreambooth_kc", "custom_diffusion_kc")
+MOST = {"cifar10_kc": (1_700, 26.5e9), "celeba_kc": (2_100, 131e9)}  # kernels, and bytes moved
 OUT = helpers.ROOT / "build/compiled"
 
 
@@ -85,6 +86,9 @@ def compiled_step(card, count, recipe, base):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_step(recipe, card, count, target, base):
     compiled_step(card, count, recipe, base)
+    if (card, count) == ("h100", 1) and recipe in MOST:
+        launches, moved = counts.by_part(OUT / card / f"{recipe}.hlo")
+        assert launches.total() < MOST[recipe][0] and moved.total() < MOST[recipe][1]
 
 
 @pytest.mark.parametrize("count", [1, 8])

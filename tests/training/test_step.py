@@ -119,6 +119,22 @@ def test_muon_takes_a_convolution_as_a_matrix_and_leaves_the_image_layers_to_ada
     jax.tree.map_with_path(check, gradients, updates)
 
 
+@pytest.mark.parametrize("shape", [(576, 64), (24, 96)])
+@pytest.mark.parametrize("rank", [2, 24])
+def test_muon_is_stable_on_gradients_of_low_rank_and_of_any_scale(shape, rank):
+    random = np.random.default_rng(0)
+    spectrum = np.logspace(0, -7, rank) * np.array([1e-5, 1, 1e5])[:, None, None]
+    matrices = (
+        random.normal(size=(shape[0], rank)) * spectrum @ random.normal(size=(rank, shape[1]))
+    )
+    gradients = {str(i): {"kernel": x.astype(np.float32)} for i, x in enumerate(matrices)}
+    built = helpers.experiment({"optimizer.name": "muon", "optimizer.clip_norm": 0})
+    rule = built.optimization.transformation(-4.0, gradients, ())  # warming up, that makes it -1
+    updates, _ = jax.jit(rule.update)(gradients, rule.init(gradients), gradients)
+    for update, matrix in zip(jax.tree.leaves(updates), matrices, strict=True):
+        assert helpers.relative_error(update, newton_schulz(matrix)) < 5e-3
+
+
 def test_a_non_finite_step_changes_nothing_and_is_counted():
     stepper = Stepper({})
     state, constants = stepper.advance()[0], stepper.constants
