@@ -157,9 +157,16 @@ def lead(timings: dict[str, Timing]) -> float | None:
     return min(theirs) / timings["ours"].seconds if theirs and "ours" in timings else None
 
 
+def _with_verbs(texts: Sequence[str]) -> list[str]:
+    """A case that names neither training nor sampling is both."""
+    verbs = "train:", "sample:"
+    each = ([text] if text.startswith(verbs) else [verb + text for verb in verbs] for text in texts)
+    return list(itertools.chain.from_iterable(each))
+
+
 def main() -> Found:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="train|sample:RECIPE:BATCH[:off]")
+    parser.add_argument("cases", nargs="*", metavar="[train:|sample:]RECIPE:BATCH[:off]")
     parser.add_argument(
         "--peers", nargs="*", default=list(processes.PEERS), choices=processes.PEERS
     )
@@ -175,7 +182,7 @@ def main() -> Found:
     print(
         f"{devices}, JAX {jax.__version__}; a step, or a batch in {plan.sampling_steps} DDIM steps"
     )
-    found = compare(arguments.cases or cases, arguments.peers, plan)
+    found = compare(_with_verbs(arguments.cases) or cases, arguments.peers, plan)
     leads = {text: f"{x:.2f}×" for text, timings in found.items() if (x := lead(timings))}
     print_header("Case", "Ours to diffusers' best")
     for row in leads.items():

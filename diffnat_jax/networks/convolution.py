@@ -25,7 +25,7 @@ def convolve(x: Array, kernel: Array, stride: int, padding: Any) -> Array:
         return pointwise(x, kernel[0, 0])
     if stride == 1 and padding == _SAME and winograd.suits(x, kernel):
         return winograd.convolve(x, kernel)
-    if padding == "VALID" and kernel.shape[:2] == (3, 3) and parallel.has_winograd():
+    if padding == "VALID" and kernel.shape[:2] == (3, 3) and parallel.has_cpu_kernels():
         # Up to three times as fast on a CPU, in JAX 0.10.
         return convolve(x, kernel, stride, [(stride, stride)] * 2)[:, 1:-1, 1:-1]
     return jax.lax.conv_general_dilated(
@@ -64,7 +64,7 @@ def convolve_doubled(x: Array, kernel: Array) -> Array:
     Neighbouring taps see the same pixel. With those summed, it is a transposed 4×4 convolution, of
     4/9 the arithmetic. A CPU is slow at that, and gains more from Winograd's transform.
     """
-    if parallel.has_winograd():
+    if parallel.has_cpu_kernels():
         return convolve(doubled(x), kernel, 1, _SAME)
     padded = jnp.pad(kernel[::-1, ::-1].mT, [*_SAME, (0, 0), (0, 0)])
     rows = padded[:-1] + padded[1:]

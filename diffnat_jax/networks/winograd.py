@@ -34,7 +34,7 @@ _A, _G, _B = (
 def suits(x: Array, kernel: Array) -> bool:
     batch, height, width, _ = x.shape
     return (
-        parallel.has_winograd()
+        parallel.has_cpu_kernels()
         and x.dtype == jnp.float32
         and kernel.shape[:2] == (3, 3)
         and min(kernel.shape[2:]) >= _LEAST_CHANNELS

@@ -98,8 +98,8 @@ def has_cudnn() -> bool:
     return (_nvidia_capability() or 0) >= _AMPERE and not _plain.get()
 
 
-def has_winograd() -> bool:
-    """Whether convolutions may take our Winograd transform. Accelerators choose their own."""
+def has_cpu_kernels() -> bool:
+    """Whether convolutions may take the forms that suit a CPU, such as our Winograd transform."""
     return not has_accelerator() and not _plain.get()
 
 
