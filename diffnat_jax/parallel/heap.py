@@ -39,14 +39,14 @@ def _resident_pages() -> int:
 def _tidy(libc: ctypes.CDLL) -> None:
     """An aligned block often does not fit the hole that it left, so such holes are given back.
 
-    The block that a step is using is not free, and keeps its pages.
+    Only when the process has outgrown what it ever used, or the next step would fault them in.
     """
     libc.sbrk.restype = ctypes.c_size_t
-    start, settled = round_up(libc.sbrk(0), mmap.PAGESIZE), 0
+    start, most_used = round_up(libc.sbrk(0), mmap.PAGESIZE), 0
     while True:
         time.sleep(_TIDY_EVERY)
         length = max(0, libc.sbrk(0) - start)
         libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
-        if _resident_pages() > 1.1 * settled:
+        if _resident_pages() > 1.2 * most_used:
             libc.malloc_trim(0)
-            settled = _resident_pages()
+            most_used = max(most_used, _resident_pages())
