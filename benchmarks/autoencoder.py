@@ -1,9 +1,7 @@
-"""Stable Diffusion's autoencoder, with random weights, beside diffusers' in both precisions."""
+"""Stable Diffusion's autoencoder, with random weights, beside diffusers' in each precision."""
 
 import argparse
 import functools
-import tempfile
-from pathlib import Path
 
 import diffusers
 import numpy as np
@@ -11,9 +9,8 @@ import torch
 
 from benchmarks import random_pipeline
 from benchmarks.common import Found, medians, print_header, print_row, random_like
-from benchmarks.peer.setup import Setup
+from benchmarks.peer.setup import HAS_BFLOAT16, Setup
 from diffnat_jax import parallel
-from diffnat_jax.diffusers_io import pipelines
 
 SIZES = ["16x64", "1x256"]
 
@@ -27,23 +24,19 @@ def _by_diffusers(network: torch.nn.Module, setup: Setup, method: str, x: np.nda
 
 def compare(sizes: list[str], rounds: int) -> list[float]:
     """For each size and method, how many times as fast as diffusers' best we are."""
-    with tempfile.TemporaryDirectory() as folder:
-        codec = pipelines.read_task(str(random_pipeline.write_configs(Path(folder), "v1"))).codec
+    codec = random_pipeline.codec()
     params, ratios = parallel.replicate(random_like(codec.shapes())), []
     config = random_pipeline.SIZES["v1"].vae
+    kinds = {"float32": False} | ({"bfloat16": True} if HAS_BFLOAT16 else {})
     peers = [
         (setup.placed(diffusers.AutoencoderKL(**config)).to(setup.dtype), setup)
-        for setup in (Setup(bfloat16, tuned=True, compiled=False) for bfloat16 in (False, True))
+        for setup in (Setup(bfloat16, tuned=True, compiled=False) for bfloat16 in kinds.values())
     ]
-    print_header("Work", "Images", "Ours (s)", "float32 (s)", "bfloat16 (s)", "Ours to the faster")
+    print_header("Work", "Images", "Ours (s)", *(f"{x} (s)" for x in kinds), "Ours to the best")
     for size in sizes:
         batch, side = map(int, size.split("x"))
-        shapes = {
-            "encode": (side, side, 3),
-            "decode": (*[side // codec.factor] * 2, codec.channels),
-        }
-        for method, shape in shapes.items():
-            x = np.random.default_rng(0).standard_normal((batch, *shape), np.float32)
+        for method in ("encode", "decode"):
+            x = random_pipeline.inputs_of(codec, method, batch, side)
             calls = [functools.partial(parallel.BatchMap(getattr(codec, method), batch), params, x)]
             calls += [functools.partial(_by_diffusers, *peer, method, x) for peer in peers]
             ours, *theirs = medians(calls, rounds)

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +53,15 @@ def second_start(run: Path) -> float:
     flags = ["train", "--config=cifar10_kc", "--config.data.source=skimage:photos", *_BRIEFLY]
     flags += ["--config.train.batch_size=16", f"--workdir={run}"]
     _diffnat(*flags, "--config.train.steps=2")
-    start = time.time()
-    _diffnat(*flags, "--config.train.steps=3")
-    _, usual, _ = map(json.loads, processes.whole_lines(log := run / "metrics.jsonl"))
-    return log.stat().st_mtime - start - 16 / usual["images_per_second"]
+    log, start = run / "metrics.jsonl", time.perf_counter()
+    with ThreadPoolExecutor(1) as pool:
+        # Not the last step, whose line waits for val_loss.
+        training = pool.submit(_diffnat, *flags, "--config.train.steps=4")
+        while len(processes.whole_lines(log)) < 3 and not training.done():
+            time.sleep(0.02)
+        seconds = time.perf_counter() - start
+        training.result()
+    return seconds - 16 / json.loads(processes.whole_lines(log)[1])["images_per_second"]
 
 
 def _rows(works: dict[str, tuple[Callable[[int, int], Any], int, int]]) -> None:
@@ -106,6 +112,7 @@ def _from_the_shell(root: Path) -> None:
     scoring = "--num={n}", "--metrics=fd_dinov2,kurtosis_spread", "--reference={root}/guides-100"
     demo, upscaler = "{root}/demo", "{root}/demo_sr"
     source, workdir = "--config.data.source={root}/photos-{n}-{turn}", "--workdir={root}/{turn}"
+    sweep = "sweep", *train[1:], "--config.data.source={root}/guides-100", "--vary=kc.weight=0,2e-4"
     compare = "compare", "{root}/0", "{root}/1", f"{out}.html"
     _rows(
         {
@@ -120,6 +127,9 @@ def _from_the_shell(root: Path) -> None:
             ),
             "`compare` of two runs, {} samples each": (
                 command(*compare, *scoring, *sampling), 20, 100
+            ),
+            "`sweep` of two values, one step and {} samples each": (
+                command(*sweep, "--workdir={root}/sweep-{turn}", *scoring, sampling[0]), 20, 100
             ),
             "`sdedit` of {} guides": (
                 command("sdedit", demo, "{root}/guides-{n}", f"{out}-b", *sampling), 5, 100

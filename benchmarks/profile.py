@@ -1,19 +1,64 @@
-"""Where the time and the memory of a training step go, by the operations that JAX was given."""
+"""Where a program's time and memory go, by the operations that JAX was given."""
 
 import argparse
 import collections
+import functools
 import re
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
-from benchmarks.common import experiment, print_header, print_row, step_arguments
+from benchmarks import random_pipeline
+from benchmarks.common import experiment, print_header, print_row, random_like, training_step
 from diffnat_jax import parallel
+from diffnat_jax.arrays import shapes_of
+from diffnat_jax.inference.model import Model
+from diffnat_jax.objective.weights import Weights
 
-_SHOWN = 12
+CASES = ["train:cifar10_kc:16", "sample:cifar10_kc:16", "encode:64:16", "decode:64:16"]
+_SHOWN, _SAMPLING_STEPS = 10, 5
+
+
+class Work(NamedTuple):
+    lower: Callable[[], jax.stages.Lowered]
+    run: Callable[[], Any]
+
+
+def _training(recipe: str, batch: int) -> Work:
+    built = experiment(recipe, {"train.batch_size": batch})
+    return Work(built.trainer().lower, training_step(built))
+
+
+def _sampling(recipe: str, batch: int) -> Work:
+    built = experiment(recipe, {"sample.steps": _SAMPLING_STEPS, "sample.autoguidance": 1})
+    weights = Weights(random_like(built.task.param_shapes), built.task.load_frozen())
+    model = Model(built.task, weights, built.sampling)
+    return Work(
+        functools.partial(model.lower, built.sampling, batch),
+        functools.partial(model.sample, batch, batch_size=batch),
+    )
+
+
+def _coding(method: str, side: str, batch: int) -> Work:
+    codec = random_pipeline.codec()
+    params = parallel.replicate(random_like(codec.shapes()))
+    x = random_pipeline.inputs_of(codec, method, batch, int(side))
+    program = parallel.BatchMap(getattr(codec, method), batch)
+    return Work(
+        functools.partial(program.lower, *shapes_of((params, x[0]))),
+        functools.partial(program, params, x),
+    )
+
+
+_WORKS: dict[str, Callable[[str, int], Work]] = {
+    "train": _training,
+    "sample": _sampling,
+    **{method: functools.partial(_coding, method) for method in ("encode", "decode")},
+}
 
 
 def _origins(program: str) -> dict[str, str]:
@@ -26,31 +71,23 @@ def _origins(program: str) -> dict[str, str]:
     return origins
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", nargs="?", default="cifar10_kc:16", metavar="RECIPE:BATCH")
-    recipe, batch = parser.parse_args().case.split(":")
-    parallel.keep_freed_memory()
-    print(parallel.start())
-    built = experiment(recipe, {"train.batch_size": batch})
-    carry, *rest = step_arguments(built)
-
+def profile(work: Work) -> None:
     start = time.perf_counter()
-    lowered = built.trainer().lower()
+    lowered = work.lower()
     traced = time.perf_counter()
-    step = lowered.compile()
+    program = lowered.compile()
     print(f"Tracing and lowering {traced - start:.1f} s; compiling or reading the cache", end=" ")
     print(f"{time.perf_counter() - traced:.1f} s")
-    plan: Any = step.memory_analysis()
+    plan: Any = program.memory_analysis()
     print(f"Arguments {plan.argument_size_in_bytes / 1e9:.2f} GB;", end=" ")
     print(f"scratch {plan.temp_size_in_bytes / 1e9:.2f} GB")
 
-    carry, _ = jax.block_until_ready(step(carry, *rest))
+    jax.block_until_ready(work.run())
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
-            jax.block_until_ready(step(carry, *rest))
+            jax.block_until_ready(work.run())
         trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    origins = _origins(step.as_text() or "")
+    origins = _origins(program.as_text() or "")
     times: dict[str, float] = collections.defaultdict(float)
     for event in (e for plane in trace.planes for line in plane.lines for e in line.events):
         name = dict(event.stats).get("hlo_op")
@@ -61,6 +98,19 @@ def main() -> None:
     print_header("Operation", "Milliseconds", "Share")
     for name in sorted(times, key=times.__getitem__, reverse=True)[:_SHOWN]:
         print_row(name.strip(), round(times[name]), f"{times[name] / sum(times.values()):.0%}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    forms = "train:RECIPE:BATCH, sample:RECIPE:BATCH, encode:SIDE:BATCH or decode:SIDE:BATCH"
+    parser.add_argument("cases", nargs="*", default=CASES, help=forms)
+    cases = parser.parse_args().cases
+    parallel.keep_freed_memory()
+    print(parallel.start())
+    for case in cases:
+        verb, subject, batch = case.split(":")
+        print(f"\n### {case}\n")
+        profile(_WORKS[verb](subject, int(batch)))
 
 
 if __name__ == "__main__":

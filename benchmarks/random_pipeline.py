@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -128,6 +129,18 @@ def write_configs(folder: Path, size: str) -> Path:
         files.write_json(folder / name, config)
     write_vocabulary(folder / "tokenizer")
     return folder
+
+
+def codec() -> Any:
+    """Stable Diffusion's autoencoder, without weights."""
+    with tempfile.TemporaryDirectory() as folder:
+        return pipelines.read_task(str(write_configs(Path(folder), "v1"))).codec
+
+
+def inputs_of(codec: Any, method: str, batch: int, side: int) -> np.ndarray:
+    """For its "encode" or "decode"."""
+    shape = (side, side, 3) if method == "encode" else (*[side // codec.factor] * 2, codec.channels)
+    return np.random.default_rng(0).standard_normal((batch, *shape), np.float32)
 
 
 def write(folder: Path, size: str) -> Path:

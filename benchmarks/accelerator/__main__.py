@@ -60,6 +60,7 @@ def main() -> None:
         ("bfloat16 against float32", _apart(checks.precision)),
         ("kill and resume", checks.kill_and_resume, batch_size),
         ("long attention against the plain one", _apart(checks.long_attention)),
+        ("kurtosis against PyWavelets", _apart(checks.kurtosis)),
         *((f"learns: {task}", _apart(checks.learning), task) for task in checks.TASKS),
     ]
     with ThreadPoolExecutor(_AT_ONCE_ON_A_GPU if platform == "gpu" else 1) as pool:

@@ -11,6 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pywt
+import scipy.stats
+import skimage.data
 
 import diffnat_jax
 from benchmarks import random_pipeline
@@ -18,6 +21,7 @@ from benchmarks.common import experiment, random_like
 from diffnat_jax import parallel
 from diffnat_jax.data.batches import Batch
 from diffnat_jax.inference.model import Model
+from diffnat_jax.naturalness.kurtosis import subband_kurtosis
 from diffnat_jax.networks import attention
 from diffnat_jax.objective.weights import Weights
 
@@ -117,6 +121,17 @@ def long_attention(_: Path) -> Outcome:
         errors += map(_relative_error, ours, plain)
     kernel = "cuDNN's kernel" if parallel.has_cudnn() else "block by block, without cuDNN"
     return max(errors) < 0.02, f"{kernel}: error {max(errors):.1e}"
+
+
+def kurtosis(_: Path) -> Outcome:
+    """Whole and in tiles. A product that fell back to TF32 or bfloat16 would show here."""
+    errors = []
+    for side in (64, 384):
+        photo = skimage.data.astronaut()[:side, :side].astype(float)
+        bands = (pywt.dwt2(photo, f"db{n}", axes=(0, 1))[1] for n in range(1, 28))
+        exact = np.array([[scipy.stats.kurtosis(x, axis=None) for x in own] for own in bands])
+        errors.append(np.abs((subband_kurtosis(photo[None])[0] - exact) / (exact + 3)).max())
+    return max(errors) < 1e-4, f"error {max(errors):.1e}"
 
 
 def learning(folder: Path, task: str) -> Outcome:

@@ -9,11 +9,12 @@ from pathlib import Path
 import torch
 
 from benchmarks.contest import report_when_asked
-from benchmarks.peer.setup import CUDA, Setup
+from benchmarks.peer.setup import CUDA, HAS_BFLOAT16, Setup
 
 if __name__ == "__main__":
     job = json.loads(sys.argv[1])
     report_when_asked(lambda: torch.cuda.max_memory_allocated() if CUDA else None)
+    job["setup"]["bfloat16"] &= HAS_BFLOAT16
     setup = Setup(**job["setup"])
     torch.backends.cudnn.benchmark = setup.tuned
     module, name = job["function"].split(".")

@@ -8,7 +8,8 @@ import torch
 
 CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
-
+# Any other CPU emulates it, and is at its best in float32.
+HAS_BFLOAT16 = CUDA or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 Work = Callable[[], Any]  # one step, or one batch of samples
 

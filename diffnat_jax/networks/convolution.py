@@ -25,9 +25,6 @@ def convolve(x: Array, kernel: Array, stride: int, padding: Any) -> Array:
         return pointwise(x, kernel[0, 0])
     if stride == 1 and padding == _SAME and winograd.suits(x, kernel):
         return winograd.convolve(x, kernel)
-    if padding == "VALID" and kernel.shape[:2] == (3, 3) and parallel.has_cpu_kernels():
-        # Up to three times as fast on a CPU, in JAX 0.10.
-        return convolve(x, kernel, stride, [(stride, stride)] * 2)[:, 1:-1, 1:-1]
     return jax.lax.conv_general_dilated(
         x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
