@@ -53,6 +53,11 @@ def by_part(values: Array, parts: Sequence[Array], axis: int = -1) -> Sequence[A
     return jax.lax.split(values, [x.shape[-1] for x in parts], axis % values.ndim)
 
 
+def _sigmoid(z: Array) -> Array:
+    """JAX's guards against an overflow that is harmless here, and is then too long to fuse."""
+    return 1 / (1 + jnp.exp(-z))
+
+
 def _mix(bits: Array) -> Array:
     """MurmurHash3's 32-bit finaliser."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
@@ -118,7 +123,7 @@ def _forward(
     precise = [x.astype(jnp.float32) for x in parts]
     of_sums = functools.partial(_affine, settings, math.prod(parts[0].shape[1:3]))
     affine, pull = jax.vjp(of_sums, _sums(precise, precise), channels)
-    activated = (nn.silu(z) if settings.silu else z for z in _mapped(parts, affine))
+    activated = (z * _sigmoid(z) if settings.silu else z for z in _mapped(parts, affine))
     results = [_dropped(y, settings.dropout, seeds).astype(parts[0].dtype) for y in activated]
     return jnp.concatenate(results, -1), _Saved(parts, affine, seeds, pull)
 
@@ -127,10 +132,11 @@ def _forward(
 def _backward(
     settings: _Settings, saved: _Saved, cotangent: Array
 ) -> tuple[tuple[Array, ...], _Channels, None]:
-    parts = saved.parts
+    # Or the convolution that gives it takes on the conversion to float32.
+    parts, cotangent = saved.parts, _apart(cotangent)
 
     def of_z(z: Array, own: Array) -> Array:
-        passed, gate = _dropped(own.astype(z.dtype), settings.dropout, saved.seeds), nn.sigmoid(z)
+        passed, gate = _dropped(own.astype(z.dtype), settings.dropout, saved.seeds), _sigmoid(z)
         return passed * gate * (1 + z * (1 - gate)) if settings.silu else passed
 
     def slopes(affine: Pair) -> list[Array]:
