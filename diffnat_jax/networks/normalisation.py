@@ -132,15 +132,17 @@ def _forward(
 def _backward(
     settings: _Settings, saved: _Saved, cotangent: Array
 ) -> tuple[tuple[Array, ...], _Channels, None]:
-    # Or the convolution that gives it takes on the conversion to float32.
-    parts, cotangent = saved.parts, _apart(cotangent)
+    parts = saved.parts
+    # Or XLA has a convolution write it in float32, and reads all parts for each of the two sums.
+    apart = enumerate(_apart([cotangent] * len(parts)))
+    cotangents = [by_part(whole, parts)[index] for index, whole in apart]
 
     def of_z(z: Array, own: Array) -> Array:
         passed, gate = _dropped(own.astype(z.dtype), settings.dropout, saved.seeds), _sigmoid(z)
         return passed * gate * (1 + z * (1 - gate)) if settings.silu else passed
 
     def slopes(affine: Pair) -> list[Array]:
-        return list(map(of_z, _mapped(parts, affine), by_part(cotangent, parts)))
+        return list(map(of_z, _mapped(parts, affine), cotangents))
 
     (of_squares, of_sum), of_channels = saved.pull(_sums(slopes(saved.affine), parts))
     affine, through_sums = _apart((saved.affine, (2 * of_squares, of_sum)))

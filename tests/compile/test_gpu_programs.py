@@ -20,7 +20,7 @@ from tests.compile.cards import CARDS, devices
 
 RECIPES = ["celeba_kc", "cifar10_kc", "celeba_edge", "ffhq_sr_kc", "lora_kc"]
 PERSONALISED = ("lora_kc", "dreambooth_kc", "custom_diffusion_kc")
-MOST = {"cifar10_kc": (1_680, 24.2e9), "celeba_kc": (2_020, 124e9)}  # kernels, and bytes moved
+MOST = {"cifar10_kc": (1_680, 23.5e9), "celeba_kc": (2_020, 118e9)}  # kernels, and bytes moved
 OUT = helpers.ROOT / "build/compiled"
 
 
