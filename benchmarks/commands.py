@@ -52,12 +52,12 @@ def second_start(run: Path) -> float:
     """From the command to its first step, with the images and the program in the cache."""
     flags = ["train", "--config=cifar10_kc", "--config.data.source=skimage:photos", *_BRIEFLY]
     flags += ["--config.train.batch_size=16", f"--workdir={run}"]
-    _diffnat(*flags, "--config.train.steps=2")
+    # A last step's line waits for val_loss, so those of steps 2 and 4 are the ones to go by.
+    _diffnat(*flags, "--config.train.steps=3")
     log, start = run / "metrics.jsonl", time.perf_counter()
     with ThreadPoolExecutor(1) as pool:
-        # Not the last step, whose line waits for val_loss.
-        training = pool.submit(_diffnat, *flags, "--config.train.steps=4")
-        while len(processes.whole_lines(log)) < 3 and not training.done():
+        training = pool.submit(_diffnat, *flags, "--config.train.steps=5")
+        while len(processes.whole_lines(log)) < 4 and not training.done():
             time.sleep(0.02)
         seconds = time.perf_counter() - start
         training.result()
@@ -128,7 +128,7 @@ def _from_the_shell(root: Path) -> None:
             "`compare` of two runs, {} samples each": (
                 command(*compare, *scoring, *sampling), 20, 100
             ),
-            "`sweep` of two values, one step and {} samples each": (
+            "`sweep` of six runs of one step, {} samples each": (
                 command(*sweep, "--workdir={root}/sweep-{turn}", *scoring, sampling[0]), 20, 100
             ),
             "`sdedit` of {} guides": (
