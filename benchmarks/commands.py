@@ -112,7 +112,8 @@ def _from_the_shell(root: Path) -> None:
     scoring = "--num={n}", "--metrics=fd_dinov2,kurtosis_spread", "--reference={root}/guides-100"
     demo, upscaler = "{root}/demo", "{root}/demo_sr"
     source, workdir = "--config.data.source={root}/photos-{n}-{turn}", "--workdir={root}/{turn}"
-    sweep = "sweep", *train[1:], "--config.data.source={root}/guides-100", "--vary=kc.weight=0,2e-4"
+    sweep = ["sweep", *train[1:], "--config.data.source={root}/guides-100", "--seeds=1"]
+    sweep += ["--vary=kc.weight=0,2e-4", "--workdir={root}/sweep-{turn}"]
     compare = "compare", "{root}/0", "{root}/1", f"{out}.html"
     _rows(
         {
@@ -128,8 +129,8 @@ def _from_the_shell(root: Path) -> None:
             "`compare` of two runs, {} samples each": (
                 command(*compare, *scoring, *sampling), 20, 100
             ),
-            "`sweep` of six runs of one step, {} samples each": (
-                command(*sweep, "--workdir={root}/sweep-{turn}", *scoring, sampling[0]), 20, 100
+            "`sweep` of two runs of one step, {} samples each": (
+                command(*sweep, *scoring, sampling[0]), 20, 100
             ),
             "`sdedit` of {} guides": (
                 command("sdedit", demo, "{root}/guides-{n}", f"{out}-b", *sampling), 5, 100
