@@ -9,7 +9,7 @@ import torch
 CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
 # Any other CPU emulates it, and is at its best in float32.
-HAS_BFLOAT16 = CUDA or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+HAS_BFLOAT16 = CUDA or any(x for name, x in torch.cpu.get_capabilities().items() if "bf16" in name)
 
 Work = Callable[[], Any]  # one step, or one batch of samples
 
