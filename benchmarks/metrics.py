@@ -26,7 +26,8 @@ from diffnat_jax import parallel
 from diffnat_jax.data import images
 from diffnat_jax.data.sources import open_source
 from diffnat_jax.evaluation import image_sets
-from diffnat_jax.evaluation.extractors import Options
+from diffnat_jax.evaluation.extractors import EXTRACTORS, Extractor, Options
+from diffnat_jax.evaluation.metrics import METRICS
 from diffnat_jax.evaluation.scoring import Scorer
 from diffnat_jax.weights.published import Published
 
@@ -59,14 +60,14 @@ def theirs(network: Callable[[Any], Any], prepare: Any, folders: list[Path]) -> 
     return ((mean_1 - mean_2) ** 2).sum() + np.trace(cov_1 + cov_2) - 2 * overlap
 
 
-def dinov2() -> tuple[Scorer, Any, Any]:
+def dinov2() -> tuple[Extractor, Any, Any]:
     network = transformers.AutoModel.from_pretrained("facebook/dinov2-small").to(DEVICE)
     steps = [transforms.Resize((224, 224), Image.Resampling.BICUBIC), transforms.ToTensor()]
     prepare = transforms.Compose([*steps, transforms.Normalize([0.45] * 3, [0.225] * 3)])
-    return Scorer(["fd_dinov2"], Options()), lambda x: network(x).pooler_output, prepare
+    return EXTRACTORS["dinov2"](Options()), lambda x: network(x).pooler_output, prepare
 
 
-def inception() -> tuple[Scorer, Any, Any]:
+def inception() -> tuple[Extractor, Any, Any]:
     with (
         mock.patch.object(pytorch_fid.inception, "load_state_dict_from_url"),
         mock.patch.object(torch.nn.Module, "load_state_dict"),
@@ -77,12 +78,15 @@ def inception() -> tuple[Scorer, Any, Any]:
             torch.nn.init.kaiming_normal_(layer.weight)
     tensors = {name: tensor.numpy() for name, tensor in whole.state_dict().items()}
     with mock.patch.object(Published, "tensors", return_value=(tensors, "random")):
-        scorer = Scorer(["fid"], Options())
+        extractor = EXTRACTORS["inception"](Options())
     with mock.patch.object(pytorch_fid.inception, "fid_inception_v3", return_value=whole):
         network = (
             pytorch_fid.inception.InceptionV3().eval().to(DEVICE, memory_format=torch.channels_last)
         )
-    return scorer, lambda x: network(x)[0], transforms.ToTensor()
+    return extractor, lambda x: network(x)[0], transforms.ToTensor()
+
+
+NETWORKS = {"fd_dinov2": dinov2, "fid": inception}
 
 
 def main() -> Found:
@@ -100,8 +104,10 @@ def main() -> Found:
         for folder in folders:
             pixels = random.integers(0, 256, (arguments.num, 64, 64, 3), np.uint8)
             images.save_all([folder / f"{i}.png" for i in range(len(pixels))], pixels)
-        for name, load in {"fd_dinov2": dinov2, "fid": inception}.items():
-            scorer, network, prepare = load()
+        for name, load in NETWORKS.items():
+            extractor, network, prepare = load()
+            with mock.patch.dict(EXTRACTORS, {METRICS[name].extractor: lambda _, x=extractor: x}):
+                scorer = Scorer([name], Options())
             calls = (
                 functools.partial(ours, scorer, folders),
                 functools.partial(theirs, network, prepare, folders),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from benchmarks import random_pipeline
 from benchmarks.common import experiment, print_header, print_row, random_like, training_step
@@ -20,6 +21,7 @@ from diffnat_jax.inference.model import Model
 from diffnat_jax.objective.weights import Weights
 
 CASES = ["train:cifar10_kc:16", "sample:cifar10_kc:16", "encode:64:16", "decode:64:16"]
+CASES += ["features:fid:2", "features:fd_dinov2:5"]
 _SHOWN, _SAMPLING_STEPS = 10, 5
 
 
@@ -43,20 +45,32 @@ def _sampling(recipe: str, batch: int) -> Work:
     )
 
 
-def _coding(method: str, side: str, batch: int) -> Work:
-    codec = random_pipeline.codec()
-    params = parallel.replicate(random_like(codec.shapes()))
-    x = random_pipeline.inputs_of(codec, method, batch, int(side))
-    program = parallel.BatchMap(getattr(codec, method), batch)
+def _mapped(function: Any, params: Any, x: np.ndarray) -> Work:
+    program, params = parallel.BatchMap(function, len(x)), parallel.replicate(params)
     return Work(
         functools.partial(program.lower, *shapes_of((params, x[0]))),
         functools.partial(program, params, x),
     )
 
 
+def _coding(method: str, side: str, batch: int) -> Work:
+    codec = random_pipeline.codec()
+    x = random_pipeline.inputs_of(codec, method, batch, int(side))
+    return _mapped(getattr(codec, method), random_like(codec.shapes()), x)
+
+
+def _features(metric: str, batch: int) -> Work:
+    from benchmarks import metrics  # which needs PyTorch
+
+    extractor = metrics.NETWORKS[metric]()[0]
+    pixels = np.random.default_rng(0).integers(0, 256, (batch, 224, 224, 3), np.uint8)
+    return _mapped(extractor.apply, extractor.params, pixels)
+
+
 _WORKS: dict[str, Callable[[str, int], Work]] = {
     "train": _training,
     "sample": _sampling,
+    "features": _features,
     **{method: functools.partial(_coding, method) for method in ("encode", "decode")},
 }
 
@@ -102,7 +116,7 @@ def profile(work: Work) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    forms = "train:RECIPE:BATCH, sample:RECIPE:BATCH, encode:SIDE:BATCH or decode:SIDE:BATCH"
+    forms = "train:RECIPE, sample:RECIPE, encode:SIDE, decode:SIDE or features:METRIC; then :BATCH"
     parser.add_argument("cases", nargs="*", default=CASES, help=forms)
     cases = parser.parse_args().cases
     parallel.keep_freed_memory()

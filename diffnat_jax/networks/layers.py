@@ -27,7 +27,9 @@ def timestep_embedding(timesteps: Array, width: int, cos_first: bool, shift: flo
 
 
 def exact_gelu(x: Array) -> Array:
-    return jax.nn.gelu(x.astype(jnp.float32), approximate=False).astype(x.dtype)
+    """By erf, like PyTorch's. JAX's is by erfc, which takes a CPU three times as long."""
+    precise = x.astype(jnp.float32)
+    return (precise / 2 * (1 + jax.lax.erf(precise * 0.5**0.5))).astype(x.dtype)
 
 
 def biased(x: Array, bias: Array) -> Array:
