@@ -1,7 +1,7 @@
 #!/bin/sh
 # The comparisons of docs/results.md, as sweeps. Run it again to resume.
 #   sh benchmarks/study.sh TRAINING HELD_OUT WORKDIR PART...
-# The parts are upscaling, cifar, guidance, latent_kc, flows, edges, strokes, predictions and rates.
+# The parts are upscaling, cifar, guidance and edges.
 set -e
 training=$1 held_out=$2 out=$3
 shift 3
@@ -45,45 +45,20 @@ guidance() {
   done
 }
 
-flowers() {
-  command=$1 name=$2
-  shift 2
-  diffnat "$command" --config=quick --workdir="$out/$name" --config.data.source="$training" \
-    --config.data.eval_source="$held_out" --config.train.preview_every=0 "$@"
-}
-
-latent_kc() {
-  flowers train quick --config.train.checkpoint_every=3000
-  flowers sweep latent_kc --config.model.init_from="$out/quick" --config.seed=1 \
-    --config.train.steps=100 --config.optimizer.learning_rate=3e-4 \
-    --config.optimizer.warmup_steps=10 --guide="$out/quick:3000" --num=256 --metrics=$metrics \
-    --vary kc.weight=0,2e-3
+edge() {
+  name=$1
+  shift
+  diffnat sweep --config=quick --workdir="$out/edges/$name" --config.data.source="$training" \
+    --config.data.eval_source="$held_out" --config.train.preview_every=0 --config.seed=1 \
+    --config.train.steps=1000 --config.process.name=edge --config.process.edge.lambda_start=1e-5 \
+    --num=256 --metrics=$metrics "$@"
 }
 
 # Every process gets 20 calls of the network, and heun takes two a step.
-processes() {
-  flowers sweep "$@" --config.seed=1 --config.train.steps=3000 --num=256 --metrics=$metrics
-}
-
-flows() {
-  processes flows --config.process.edge_flow.lambda_start=1e-5 --config.sample.sampler=heun \
-    --config.process.edge_flow.times=logit_normal --config.sample.steps=10 \
-    --vary process.name=flow,edge_flow
-}
-
 edges() {
-  processes edges --config.process.name=edge --config.process.edge.lambda_start=1e-5 \
-    --config.process.edge.published=true --config.process.edge.prediction=scaled_noise \
-    --vary process.edge.tau=one,linear
-}
-
-predictions() {
-  processes predictions --config.process.name=isotropic --vary process.isotropic.prediction=v,noise
-}
-
-rates() {
-  processes rates --config.model.width=128 --vary optimizer.learning_rate=5e-4,1.5e-3,4.5e-3 \
-    --seeds=1
+  edge published --config.process.edge.published=true \
+    --config.process.edge.prediction=scaled_noise --vary process.edge.tau=one,linear
+  edge default --config.sample.steps=10
 }
 
 for part; do "$part"; done
