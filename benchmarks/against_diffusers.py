@@ -172,9 +172,8 @@ def _with_verbs(texts: Sequence[str]) -> list[str]:
 def main() -> Found:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="[train:|sample:]RECIPE:BATCH[:off]")
-    parser.add_argument(
-        "--peers", nargs="*", default=list(processes.PEERS), choices=processes.PEERS
-    )
+    peers = ["default", "tuned", "compiled"]
+    parser.add_argument("--peers", nargs="*", default=peers, choices=processes.PEERS)
     parser.add_argument("--rounds", type=int, help="default: 3")
     parser.add_argument("--base", choices=["small", "v1"], help="default: v1 on an accelerator")
     parser.add_argument("--at-once", type=int, help="that compile (default: 4, or 1 on a CPU)")

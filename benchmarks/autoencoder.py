@@ -30,7 +30,7 @@ def compare(sizes: list[str], rounds: int) -> list[float]:
     kinds = {"float32": False} | ({"bfloat16": True} if HAS_BFLOAT16 else {})
     peers = [
         (setup.placed(diffusers.AutoencoderKL(**config)).to(setup.dtype), setup)
-        for setup in (Setup(bfloat16, tuned=True, compiled=False) for bfloat16 in kinds.values())
+        for setup in (Setup(bfloat16, tuned=True, mode=None) for bfloat16 in kinds.values())
     ]
     print_header("Work", "Images", "Ours (s)", *(f"{x} (s)" for x in kinds), "Ours to the best")
     for size in sizes:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 _PATIENCE = 0.05  # seconds between looks
+_REPORT = signal.SIGALRM  # not SIGUSR1, which LLVM takes over when Triton compiles
 
 
 class Contestant(NamedTuple):
@@ -38,7 +39,7 @@ def report_when_asked(device_memory: Callable[[], int | None]) -> None:
         os.write(1, f"PEAK{json.dumps(device_memory())}\n".encode())
         os._exit(0)
 
-    signal.signal(signal.SIGUSR1, report)
+    signal.signal(_REPORT, report)
 
 
 @dataclasses.dataclass
@@ -72,7 +73,7 @@ class _Running:
         first = len(self.rounds()) + 1  # the round in progress may have shared the machine
         while len(times := self.rounds()[first : first + rounds]) < rounds:
             time.sleep(_PATIENCE)
-        os.kill(self._process.pid, signal.SIGUSR1)
+        os.kill(self._process.pid, _REPORT)
         *_, usage = os.wait4(self._process.pid, 0)
         memory = json.loads(self._printed().rpartition("PEAK")[2].splitlines()[0])
         median = statistics.median(times)

@@ -14,9 +14,10 @@ from benchmarks.contest import Contestant
 from diffnat_jax import parallel
 
 PEERS = {
-    "default": {"bfloat16": False, "tuned": False, "compiled": False},
-    "tuned": {"bfloat16": True, "tuned": True, "compiled": False},
-    "compiled": {"bfloat16": True, "tuned": True, "compiled": True},
+    "default": {"bfloat16": False, "tuned": False, "mode": None},
+    "tuned": {"bfloat16": True, "tuned": True, "mode": None},
+    "compiled": {"bfloat16": True, "tuned": True, "mode": "reduce-overhead"},
+    "autotuned": {"bfloat16": True, "tuned": True, "mode": "max-autotune"},
 }
 
 

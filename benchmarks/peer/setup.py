@@ -20,7 +20,7 @@ class Setup:
 
     bfloat16: bool
     tuned: bool  # channels-last, fused optimiser, and nothing computed twice
-    compiled: bool
+    mode: str | None  # of torch.compile
 
     @property
     def dtype(self) -> Any:
@@ -31,8 +31,7 @@ class Setup:
         return value.to(DEVICE, memory_format=layout)
 
     def fast(self, function: Any) -> Any:
-        mode = "max-autotune" if CUDA else None
-        return torch.compile(function, mode=mode) if self.compiled else function
+        return torch.compile(function, mode=self.mode) if self.mode else function
 
     def autocast(self) -> Any:
         return torch.autocast(DEVICE, torch.bfloat16, self.bfloat16)
