@@ -161,6 +161,7 @@ def test_without_storage_the_page_says_so_and_asks_before_it_is_left(visit):
     with page.expect_event("dialog") as asked:
         page.close(run_before_unload=True)
     assert asked.value.type == "beforeunload"
+    asked.value.dismiss()  # Chromium can crash if it is closed while it asks
 
 
 @pytest.mark.parametrize("size", SIZES)
