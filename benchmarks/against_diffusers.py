@@ -172,8 +172,9 @@ def _with_verbs(texts: Sequence[str]) -> list[str]:
 def main() -> Found:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="[train:|sample:]RECIPE:BATCH[:off]")
-    peers = ["default", "tuned", "compiled"]
-    parser.add_argument("--peers", nargs="*", default=peers, choices=processes.PEERS)
+    parser.add_argument(
+        "--peers", nargs="*", choices=processes.PEERS, help="default: all; on a CPU not autotuned"
+    )
     parser.add_argument("--rounds", type=int, help="default: 3")
     parser.add_argument("--base", choices=["small", "v1"], help="default: v1 on an accelerator")
     parser.add_argument("--at-once", type=int, help="that compile (default: 4, or 1 on a CPU)")
@@ -182,6 +183,8 @@ def main() -> Found:
     plan, cases = (
         (ON_A_CPU, CPU_CASES) if platform == "cpu" else (ON_AN_ACCELERATOR, ACCELERATOR_CASES)
     )
+    if arguments.peers is None:
+        arguments.peers = [x for x in processes.PEERS if x != "autotuned" or platform != "cpu"]
     plan = plan._replace(**{k: x for k, x in vars(arguments).items() if x and k in plan._fields})
     print(
         f"{devices}, JAX {jax.__version__}; a step, or a batch in {plan.sampling_steps} DDIM steps"
