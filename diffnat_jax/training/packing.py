@@ -1,9 +1,10 @@
-"""All the biases and gains of a network as one long vector, which is how the devices hold them.
+"""A network's biases, gains and low-rank factors as one long vector, as the devices hold them.
 
-They are two thirds of a UNet's arrays. Apart, each would cost every step a few kernels and, for
-itself, its average and its moments, a few arguments.
+They are two thirds of a UNet's arrays, and all that LoRA trains. Apart, each would cost every step
+a few kernels and, for itself, its average and its moments, a few arguments.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from flax import traverse_util
 
 from diffnat_jax.arrays import AnyArray, Params, Shapes
+from diffnat_jax.networks.layers import LORA_DOWN, LORA_UP
 
 _VECTORS = "(vectors)"
 
@@ -25,32 +27,36 @@ def _is_params(node: object) -> bool:
     return isinstance(node, dict) and not all(isinstance(x, tuple) and x for x in node.values())
 
 
+def _is_small(name: str, shape: tuple[int, ...]) -> bool:
+    return name in (LORA_DOWN, LORA_UP) or (len(shape) == 1 and name != "kernel")
+
+
 class Packing:
     """Converts the parameters in any tree: also an optimiser's moments, whole or masked."""
 
     def __init__(self, shapes: Shapes) -> None:
-        flat = traverse_util.flatten_dict(shapes)
-        self._paths = sorted(
-            path for path, x in flat.items() if x.ndim == 1 and path[-1] != "kernel"
-        )
-        self._ends = np.cumsum([flat[path].size for path in self._paths])
+        flat = sorted(traverse_util.flatten_dict(shapes).items())
+        self._shapes = {path: x.shape for path, x in flat if _is_small(path[-1], x.shape)}
+        self._ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
 
     def _pack(self, params: Params) -> Params:
         flat = traverse_util.flatten_dict(params)
-        first, *_ = vectors = [flat.pop(path) for path in self._paths]
-        joined = _library(first).concatenate(vectors) if jax.tree.leaves(first) else first
+        joined, *_ = small = [flat.pop(path) for path in self._shapes]
+        if jax.tree.leaves(joined):
+            joined = _library(joined).concatenate([x.ravel() for x in small])
         return {**traverse_util.unflatten_dict(flat), _VECTORS: joined}
 
     def _unpack(self, packed: Params) -> Params:
         flat = traverse_util.flatten_dict(packed)
         joined = flat.pop((_VECTORS,))
-        vectors = [joined] * len(self._paths)
+        small = dict.fromkeys(self._shapes, joined)
         if jax.tree.leaves(joined):
-            vectors = _library(joined).split(joined, self._ends[:-1])
-        return traverse_util.unflatten_dict(flat | dict(zip(self._paths, vectors, strict=True)))
+            parts = zip(small, _library(joined).split(joined, self._ends[:-1]), strict=True)
+            small = {path: x.reshape(self._shapes[path]) for path, x in parts}
+        return traverse_util.unflatten_dict(flat | small)
 
     def _on_params[Tree](self, function: Any, tree: Tree) -> Tree:
-        if not self._paths:
+        if not self._shapes:
             return tree
         return jax.tree.map(lambda x: function(x) if _is_params(x) else x, tree, is_leaf=_is_params)
 

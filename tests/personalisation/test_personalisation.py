@@ -66,6 +66,13 @@ def test_custom_diffusion_starts_from_the_one_token_ktn(pipeline, tmp_path):
     )
 
 
+def test_the_step_updates_all_low_rank_factors_as_one_array(pipeline):
+    built = helpers.experiment(tiny_pipeline.settings(pipeline), "lora_kc")
+    (state, _), *_ = built.trainer().argument_shapes()
+    (packed,) = jax.tree.leaves(state.params)
+    assert packed.shape == (sum(x.size for x in jax.tree.leaves(built.task.param_shapes)),)
+
+
 def test_a_run_resumes_exactly_and_draws_its_class_images_once(
     lora_run, pipeline, photos, tmp_path, monkeypatch
 ):
