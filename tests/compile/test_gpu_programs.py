@@ -4,6 +4,7 @@ The optimised programs stay in build/compiled, with the step's memory plan in a 
 """
 
 import json
+import math
 import re
 
 import jax
@@ -13,6 +14,7 @@ from benchmarks import counts, random_pipeline
 from diffnat_jax import files, parallel
 from diffnat_jax.arrays import size_in_bytes
 from diffnat_jax.inference.model import Model
+from diffnat_jax.networks import attention
 from diffnat_jax.objective.weights import Weights
 from diffnat_jax.training import plan
 from tests import helpers
@@ -94,6 +96,19 @@ def test_step(recipe, card, count, target, base):
     if (card, count) == ("h100", 1) and recipe in MOST:
         launches, moved = counts.by_part(OUT / card / f"{recipe}.hlo")
         assert launches.total() < MOST[recipe][0] and moved.total() < MOST[recipe][1]
+
+
+@pytest.mark.parametrize(("card", "count"), [("h100", 1)])
+def test_the_benchmarked_lora(card, count, lowering, base, monkeypatch):
+    def in_place_of_cudnn(*inputs):
+        return jax.lax.optimization_barrier(math.prod(jax.lax.optimization_barrier(inputs)))
+
+    monkeypatch.setattr(attention, "_without_keeping_scores", in_place_of_cudnn)
+    settings = {"subject.base": base, "subject.class_word": "dog", "kc.weight": 0}
+    lowered = helpers.experiment(settings, "lora_kc").trainer().lower()
+    step = lowered.compile({"xla_gpu_enable_triton_gemm": False})
+    launches, moved = counts.by_part(kept(step, card, "lora", count))
+    assert launches.total() < 3_000 and moved.total() < 22e9
 
 
 @pytest.mark.parametrize("count", [1, 8])
