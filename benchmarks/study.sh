@@ -1,7 +1,7 @@
 #!/bin/sh
 # The comparisons of docs/results.md, as sweeps. Run it again to resume.
 #   sh benchmarks/study.sh TRAINING HELD_OUT WORKDIR PART...
-# The parts are upscaling, cifar, guidance and edges.
+# The parts are upscaling, cifar, guidance, latent_kc and edges.
 set -e
 training=$1 held_out=$2 out=$3
 shift 3
@@ -43,6 +43,22 @@ guidance() {
     guided "0.0002/seed$seed" "0.0/seed$seed"
     guided "0.0/seed$seed" "0.0/seed$((seed % 3 + 1))"
   done
+}
+
+flowers() {
+  command=$1 name=$2
+  shift 2
+  diffnat "$command" --config=quick --workdir="$out/$name" --config.data.source="$training" \
+    --config.train.preview_every=0 --config.seed=1 "$@"
+}
+
+# An eighth of a batch is decoded, so the weight is higher than on pixels.
+latent_kc() {
+  flowers train quick
+  flowers sweep latent_kc --config.model.init_from="$out/quick" --config.train.steps=100 \
+    --config.optimizer.learning_rate=3e-4 --config.optimizer.warmup_steps=10 \
+    --guide="$out/quick:3000" --reference="$held_out" --num=256 --metrics=$metrics \
+    --vary kc.weight=0,2e-3
 }
 
 edge() {
