@@ -64,8 +64,7 @@ latent_kc() {
 edge() {
   name=$1
   shift
-  diffnat sweep --config=quick --workdir="$out/edges/$name" --config.data.source="$training" \
-    --config.data.eval_source="$held_out" --config.train.preview_every=0 --config.seed=1 \
+  flowers sweep "edges/$name" --config.data.eval_source="$held_out" \
     --config.train.steps=1000 --config.process.name=edge --config.process.edge.lambda_start=1e-5 \
     --num=256 --metrics=$metrics "$@"
 }
