@@ -1,7 +1,7 @@
 #!/bin/sh
 # The comparisons of docs/results.md, as sweeps. Run it again to resume.
 #   sh benchmarks/study.sh TRAINING HELD_OUT WORKDIR PART...
-# The parts are upscaling, cifar, guidance, latent_kc and edges.
+# The parts are upscaling, cifar, guidance, latent_kc, edges, strokes and predictions.
 set -e
 training=$1 held_out=$2 out=$3
 shift 3
@@ -61,19 +61,37 @@ latent_kc() {
     --vary kc.weight=0,2e-3
 }
 
-edge() {
-  name=$1
-  shift
-  flowers sweep "edges/$name" --config.data.eval_source="$held_out" \
-    --config.train.steps=1000 --config.process.name=edge --config.process.edge.lambda_start=1e-5 \
-    --num=256 --metrics=$metrics "$@"
+# The trained quick relearns another process. Its val_loss is nearly flat from step 300.
+relearn() {
+  flowers train quick
+  flowers sweep "$@" --config.model.init_from="$out/quick" --config.model.adapt=true \
+    --config.train.steps=600 --config.optimizer.learning_rate=1e-3 \
+    --config.optimizer.warmup_steps=10 --config.sample.autoguidance=1 \
+    --reference="$held_out" --num=128 --metrics=$metrics
 }
 
-# Every process gets 20 calls of the network, and heun takes two a step.
+# Every process gets 50 calls of the network, and heun takes two a step.
 edges() {
-  edge published --config.process.edge.published=true \
-    --config.process.edge.prediction=scaled_noise --vary process.edge.tau=one,linear
-  edge default --config.sample.steps=10
+  relearn edges --config.process.name=edge --config.process.edge.lambda_start=1e-5 \
+    --config.process.edge.published=true --config.process.edge.prediction=scaled_noise \
+    --config.sample.steps=50 --vary process.edge.tau=one,linear
+  relearn flows --config.process.edge_flow.lambda_start=1e-5 \
+    --config.process.edge_flow.times=logit_normal --config.sample.sampler=heun \
+    --config.sample.steps=25 --vary process.name=flow,edge_flow
+}
+
+# After edges, and with the photos to make stroke paintings of in the place of TRAINING.
+strokes() {
+  for run in "$out"/edges/*/seed*; do
+    echo "$run"
+    diffnat sdedit "$run" "$training" --photos --out="$run/sdedit" --overwrite \
+      --reference="$held_out" --metrics=fd_dinov2,fd_resnet50
+  done
+}
+
+predictions() {
+  relearn predictions --config.process.name=isotropic --config.sample.steps=50 \
+    --vary process.isotropic.prediction=v,noise
 }
 
 for part; do "$part"; done
